@@ -37,6 +37,7 @@ def _sawyer(task: Task, **rendering: Any) -> gym.Env:
             "reach needs Meta-World, which pins its own MuJoCo: in a fresh virtual environment, "
             "run `pip install '.[reach]'` in the metamodel checkout"
         )
+    import mujoco
     from metaworld.envs import SawyerReachEnvV3
     from metaworld.types import Task as MetaWorldTask
 
@@ -44,6 +45,12 @@ def _sawyer(task: Task, **rendering: Any) -> gym.Env:
         def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
             gym.Env.reset(self, seed=seed)  # Gymnasium asks for this, and Meta-World drops the seed
             return super().reset()
+
+        def _get_quat_objects(self) -> np.ndarray:
+            """What Meta-World asks of SciPy, which takes as long over it as over the physics."""
+            turn = np.empty(4)
+            mujoco.mju_mat2Quat(turn, self.data.geom("objGeom").xmat)
+            return turn[[1, 2, 3, 0]] * np.sign(turn[np.abs(turn).argmax()])
 
     env = SeededReach(**rendering)
     positions = np.concatenate([PUCK, *(task[name] for name in GOAL_BOX)])

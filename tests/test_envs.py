@@ -11,6 +11,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 from small_runs import refusal
 
 from metamodel.collect.benchmark import Benchmark
@@ -180,6 +181,14 @@ def test_reach_hides_its_goal_and_pays_for_reaching_it():
         action = np.append(np.clip(20 * (goals[0] + [0, 0, 0.045] - first[:3]), -1, 1), 0)  # fingertips are lower
         (first, own_reward, *_), (other, other_reward, *_) = (env.step(action) for env in envs)
     assert own_reward > 9.5 and other_reward < 5
+
+
+def test_reach_sees_the_puck_turned_as_metaworld_does():
+    env = make_env("reach", np.array([0, 0.85, 0.2])).unwrapped
+    env.reset(seed=0)
+    for turn in Rotation.random(50, rng=0):
+        env.data.geom("objGeom").xmat[:] = turn.as_matrix().ravel()
+        np.testing.assert_allclose(env._get_quat_objects(), type(env).__base__._get_quat_objects(env), atol=1e-12)
 
 
 def test_reach_without_metaworld_gives_the_install_command(tmp_path, monkeypatch):
