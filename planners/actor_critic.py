@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .networks import Scaler, StackedMLP
+from .networks import Scaler, StackedMLP, Weights
 
 VALUE_SCALE = 10.0  # values are sums of many rewards; this spares the critics a slow climb
 LOG_STD_FLOOR, LOG_STD_SPAN = -5.0, 5.5
@@ -57,6 +57,13 @@ class ActorCritic(nn.Module):
         """[..., action]: the policy's mode, or its sample for standard normal `noise`."""
         mean, log_std = self.gaussian(self.state(obs, task))
         return self.action_scaler.restore(torch.tanh(mean if noise is None else mean + log_std.exp() * noise))
+
+    def mode(self, obs: Tensor, task: Tensor, actor: Weights) -> Tensor:
+        """`act` without noise, for a caller that takes many steps and keeps `self.actor.weights()`."""
+        state = self.state(obs, task)
+        out = actor.run(state.view(1, -1, state.shape[-1]))
+        size = out.shape[-1] // 2
+        return self.action_scaler.restore(out[..., :size].tanh()).view(*state.shape[:-1], size)
 
     def value(self, obs: Tensor, task: Tensor) -> Tensor:
         """[...]: the lower critic's value of following the policy, in units of reward."""

@@ -34,24 +34,30 @@ class Policy(Agent):
 
     def __init__(self, nets: Sequence[ActorCritic], tasks: Tensor) -> None:
         self.nets = nets[:1] if all(net is nets[0] for net in nets) else nets
-        self.tasks, self.device = tasks, tasks.device
+        self.tasks, self.device, self.obs_size = tasks, tasks.device, len(nets[0].obs_scaler.mean)
+        with torch.no_grad():
+            self.actors = [net.actor.weights() for net in self.nets]
 
     def decide(self, obs: Tensor) -> Tensor:
         return self.action(obs[:, None])[:, 0]
 
     def action(self, obs: Tensor) -> Tensor:
         """[..., tasks, rows, obs] -> [..., tasks, rows, action]"""
-        return torch.cat([net.act(*inputs) for net, *inputs in self._shares(obs)], dim=-3)
+        if len(self.nets) == 1:
+            return self.nets[0].mode(obs, self._tasks_of(obs), self.actors[0])
+        shares = zip(self._shares(obs), self.actors, strict=True)
+        return torch.cat([net.mode(own, task, actor) for (net, own, task), actor in shares], dim=-3)
 
     def value(self, obs: Tensor) -> Tensor:
         return torch.cat([net.value(*inputs) for net, *inputs in self._shares(obs)], dim=-2)
 
     def _shares(self, obs: Tensor) -> Iterator[tuple[ActorCritic, Tensor, Tensor]]:
-        tasks = self.tasks[:, None].expand(*self._checked(obs).shape[:-1], -1)
-        return zip(self.nets, *(x.chunk(len(self.nets), dim=-3) for x in (obs, tasks)), strict=True)
+        return zip(self.nets, *(x.chunk(len(self.nets), dim=-3) for x in (obs, self._tasks_of(obs))), strict=True)
+
+    def _tasks_of(self, obs: Tensor) -> Tensor:
+        return self.tasks[:, None].expand(*self._checked(obs).shape[:-1], -1)
 
     def _checked(self, obs: Tensor) -> Tensor:
-        size = len(self.nets[0].obs_scaler.mean)
-        if obs.shape[-1] != size:
-            raise ValueError(f"an observation has {size} numbers, not {obs.shape[-1]}")
+        if obs.shape[-1] != self.obs_size:
+            raise ValueError(f"an observation has {self.obs_size} numbers, not {obs.shape[-1]}")
         return obs

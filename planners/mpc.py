@@ -36,7 +36,7 @@ class MPC(Agent):
             bound if isinstance(bound, Tensor) else torch.from_numpy(np.array(bound, dtype=np.float32))
             for bound in (low, high)
         )
-        self.device = self.low.device
+        self.device, self.half_range = self.low.device, (self.high - self.low) / 2
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.sampler = dynamics if self.settings.particles and isinstance(dynamics, ParticleDynamics) else None
         self.plan: Tensor | None = None
@@ -61,15 +61,15 @@ class MPC(Agent):
     def _roll_out(self, start: Tensor, plans: Tensor, particles: int) -> Tensor:
         rows = (particles, *plans.shape[:2]) if self.sampler else plans.shape[:2]
         obs = start[:, None].expand(*rows, -1)
-        total, weight = obs.new_zeros(rows), obs.new_ones(rows)
+        total, weight, penalty = obs.new_zeros(rows), obs.new_ones(rows), self.settings.penalty
         for planned in plans.unbind(2):
-            action = self._action(obs, planned).expand(*rows, -1)
+            action = self._action(obs, planned)
             if self.sampler:
-                step = self.sampler.step_particles(obs, action, self.generator)
+                step = self.sampler.step_particles(obs, action.expand(*rows, -1), self.generator)
             else:
                 step = self.dynamics.step(obs, action)
-            total += weight * (step.reward - self.settings.penalty * step.uncertainty)
-            weight = weight * self.discount * ~step.terminated
+            total += weight * (step.reward - penalty * step.uncertainty if penalty else step.reward)
+            weight = (weight * self.discount).masked_fill_(step.terminated, 0)
             obs = step.next_obs
         if self.guide:
             total += weight * self.guide.value(obs)
@@ -77,4 +77,4 @@ class MPC(Agent):
 
     def _action(self, obs: Tensor, planned: Tensor) -> Tensor:
         centre = self.guide.action(obs) if self.guide else (self.low + self.high) / 2
-        return (centre + planned * (self.high - self.low) / 2).clamp(self.low, self.high)
+        return (centre + planned * self.half_range).clamp(self.low, self.high)

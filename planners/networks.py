@@ -3,6 +3,7 @@
 from functools import cache
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from . import fused
 
 Layers = list[tuple[Tensor, Tensor]]
 ALL = slice(None)
+CLIP = 10.0  # standard deviations
 
 
 @cache
@@ -22,6 +24,48 @@ def fast_dtype(device_type: str) -> torch.dtype:
     else:
         native = device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+class Weights(NamedTuple):
+    """A `StackedMLP` ready to run on [members or 1, rows, in]. On few rows, getting it ready is much of the work."""
+
+    hidden: Layers
+    last: tuple[Tensor, Tensor]
+    layer_norm: bool
+    smooth: bool
+
+    def copy(self) -> "Weights":
+        """Without gradients, and no longer views of one vector."""
+        *hidden, last = ((weight.detach().clone(), bias.detach().clone()) for weight, bias in (*self.hidden, self.last))
+        return self._replace(hidden=hidden, last=last)
+
+    def gained(self, gain: Tensor) -> "Weights":
+        """With the last hidden layer multiplied by one task's gain [members, 1, 1, width]."""
+        return self._replace(last=(self.last[0] * gain[:, 0].mT, self.last[1]))
+
+    def run(self, x: Tensor) -> Tensor:
+        if self._fuses(x):
+            return fused.run(self._cast(x), self.hidden, self.last)
+        return affine(self.features(x), *self.last)
+
+    def features(self, x: Tensor) -> Tensor:
+        """The last hidden layer."""
+        if self._fuses(x):
+            return fused.run(self._cast(x), self.hidden)
+        x = self._cast(x)
+        for index, (weight, bias) in enumerate(self.hidden):
+            x = torch.baddbmm(bias, x, weight)
+            x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm and index == 0 else x
+            x = F.silu(x) if self.smooth else x.relu_()
+        return x if x.dtype == self.last[0].dtype else x.to(self.last[0].dtype)
+
+    def _fuses(self, x: Tensor) -> bool:
+        return self.smooth and not self.layer_norm and fused.pays(x, self.last[0])
+
+    def _cast(self, x: Tensor) -> Tensor:
+        first = self.hidden[0][0]
+        x = x if x.dtype == first.dtype else x.to(first.dtype)
+        return x if x.shape[0] == first.shape[0] else x.expand(first.shape[0], -1, -1)
 
 
 class StackedMLP(nn.Module):
@@ -54,36 +98,25 @@ class StackedMLP(nn.Module):
         parts = [part.view(shape) for part, shape in zip(flat.split_with_sizes(self.lengths), self.shapes, strict=True)]
         return list(zip(parts[::2], parts[1::2], strict=True))
 
+    def weights(self, members: slice = ALL) -> Weights:
+        layers = self.layers(self.flat)
+        if members != ALL:
+            layers = [(weight[members], bias[members]) for weight, bias in layers]
+        *hidden, last = layers
+        if self.reduced and (dtype := fast_dtype(self.flat.device.type)) != self.flat.dtype:
+            hidden = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
+        return Weights(hidden, last, self.layer_norm, self.smooth)
+
     def forward(self, x: Tensor, members: slice = ALL, gain: Tensor | None = None) -> Tensor:
         """[members or 1, *rows, in] -> [members, *rows, out].
 
         `gain` [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows].
         """
-        layers = self.layers(self.flat)
-        if members != ALL:
-            layers = [(weight[members], bias[members]) for weight, bias in layers]
-        *hidden, (last_weight, last_bias) = layers
-        dtype = fast_dtype(x.device.type) if self.reduced else x.dtype
-        hidden = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
-        if gain is not None and gain.shape[1] == 1:
-            last_weight, gain = last_weight * gain[:, 0].mT, None
-        count, rows = len(last_weight), x.shape[1:-1]
-        x = x.to(dtype).flatten(1, -2).expand(count, -1, -1)
-
-        if self.smooth and not self.layer_norm and fused.pays(x, last_weight):
-            if gain is None:
-                return fused.run(x, hidden, (last_weight, last_bias)).unflatten(1, rows)
-            x = fused.run(x, hidden)
-        else:
-            for index, (weight, bias) in enumerate(hidden):
-                x = torch.baddbmm(bias, x, weight)
-                x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm and index == 0 else x
-                x = F.silu(x) if self.smooth else x.relu_()
-        x = x.to(last_weight.dtype)
-        if gain is not None:
-            x = x.unflatten(1, rows) * gain
-            rows, x = x.shape[1:-1], x.flatten(1, -2)
-        return affine(x, last_weight, last_bias).unflatten(1, rows)
+        weights, rows, x = self.weights(members), x.shape[1:-1], x.flatten(1, -2)
+        if gain is None or gain.shape[1] == 1:
+            return (weights if gain is None else weights.gained(gain)).run(x).unflatten(1, rows)
+        x = weights.features(x).unflatten(1, rows) * gain
+        return affine(x.flatten(1, -2), *weights.last).unflatten(1, x.shape[1:-1])
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -118,7 +151,7 @@ class Scaler(nn.Module):
 
     def clipped(self, x: Tensor) -> Tensor:
         """For a network's input, where one wild value must not swamp the rest."""
-        return self(x).clamp(-10, 10)
+        return self(x).clamp(-CLIP, CLIP)
 
     def restore(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.mean, x, self.std)

@@ -1,7 +1,7 @@
 """The meta-model set to a task: the object that planners step."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..errors import MetamodelError
 from ..planners.dynamics import Step
-from ..planners.networks import ALL
 from .belief import Belief, Novelty
+from .folded import Folded, Outcome
 from .frames import Frames
 from .world import WorldModel, spread
 
@@ -39,6 +39,17 @@ class TaskDynamics(nn.Module):
         frames = [belief.frame for belief in beliefs]
         self.frames = Frames(world.domain, frames) if any(frames) else None
         self.obs_size, self.action_size, self.members = world.domain.obs_size, world.domain.action_size, world.members
+        self._can_end = world.domain.can_end
+        self._fold()
+
+    def _fold(self) -> None:
+        self._folded = {self.members: Folded(self.world, self.z, self.members)}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Behind `to`, `cuda` and the like."""
+        super()._apply(fn, recurse)
+        self._fold()
+        return self
 
     @property
     def device(self) -> torch.device:
@@ -73,19 +84,19 @@ class TaskDynamics(nn.Module):
         obs, action, shape = self._rows(obs, action)
         if isinstance(member, bool | float) or member not in (None, "all", *range(self.members)):
             raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
-        next_obs, reward, logit, disagreement = self._members(obs, action, ALL, sample, generator)
-        parts = [next_obs, reward[..., None], logit[..., None]]
+        *parts, change = self._members(obs, action, self.members, sample, generator)
+        disagreement = (spread(change).mean(-1) + 1e-12).sqrt()
         if member == "all":
-            shape, disagreement = (self.members, *shape), disagreement.expand_as(reward)
+            shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1)
         elif member is not None:
             parts = [part[member] for part in parts]
         elif sample:
-            drawn = torch.randint(self.members, (1, *reward.shape[1:], 1), generator=generator, device=self.device)
+            drawn = torch.randint(self.members, (1, change.shape[1], 1), generator=generator, device=self.device)
             parts = [part.take_along_dim(drawn, dim=0) for part in parts]
         else:
             parts = [part.mean(0) for part in parts]
         next_obs, reward, logit = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
-        return Step(next_obs, reward, self.world.domain.terminated(next_obs, logit), disagreement.reshape(shape))
+        return Step(next_obs, reward, self._terminated(next_obs, logit), disagreement.reshape(shape))
 
     def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
@@ -103,20 +114,19 @@ class TaskDynamics(nn.Module):
         tasks, rows = obs.shape[1:3]
 
         def by_member(x: Tensor) -> Tensor:
-            return x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).reshape(used, len(self.z), -1, x.shape[-1])
+            return x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).reshape(used, -1, x.shape[-1])
 
         def by_particle(x: Tensor) -> Tensor:
-            return x.reshape(used, tasks, turns, rows, *x.shape[3:]).movedim(2, 0).flatten(0, 1)[:particles]
+            return x.reshape(used, tasks, turns, rows, -1).movedim(2, 0).flatten(0, 1)[:particles]
 
-        members = ALL if used == self.members else slice(used)
-        parts = self._members(by_member(obs), by_member(action), members, True, generator, compare=False)
-        next_obs, reward, logit = map(by_particle, parts[:3])
-        return Step(next_obs, reward, self.world.domain.terminated(next_obs, logit), torch.zeros_like(reward))
+        outcome = self._members(by_member(obs), by_member(action), used, True, generator)
+        next_obs, reward, logit = by_particle(outcome.next_obs), *(by_particle(x)[..., 0] for x in outcome[1:3])
+        return Step(next_obs, reward, self._terminated(next_obs, logit), torch.zeros_like(reward))
 
     def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
         obs, action, shape = self._rows(obs, action)
         world, domain = self.world, self.world.domain
-        obs, action = self._in_frame(obs, action)
+        obs, action = (self._by_task(x) for x in self._in_frame(obs, action))
         change, _ = world.change(obs, action, self.z)
         next_obs = domain.advance(obs, change.mean)
         reward = world.reward(obs, action, next_obs, self.z)
@@ -137,37 +147,42 @@ class TaskDynamics(nn.Module):
         return Prediction(*(part.reshape(*shape, self.obs_size + 1) for part in parts))
 
     def _members(
-        self,
-        obs: Tensor,
-        action: Tensor,
-        members: slice,
-        sample: bool,
-        generator: torch.Generator | None,
-        compare: bool = True,
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Each member's next observation, reward and logit of termination, and how much their means disagree."""
-        world, domain = self.world, self.world.domain
-        obs, action = self._in_frame(obs, action)
-        change, logit = world.change(obs, action, self.z, members)
-        next_obs = domain.advance(obs, change.sample(generator) if sample else change.mean)
-        predicted = world.reward(obs, action, next_obs, self.z, members)
-        reward = domain.reward.restore(predicted.sample(generator) if sample else predicted.mean)
-        disagreement = (spread(change.mean).mean(-1) + 1e-12).sqrt() if compare else logit
-        return next_obs @ self.frames.obs_out if self.frames else next_obs, reward, logit, disagreement
+        self, obs: Tensor, action: Tensor, count: int, sample: bool, generator: torch.Generator | None
+    ) -> Outcome:
+        if count not in self._folded:
+            self._folded[count] = Folded(self.world, self.z, count)
+        outcome = self._folded[count].step(*self._in_frame(obs, action), sample, generator)
+        if self.frames:
+            return outcome._replace(next_obs=self._turned(outcome.next_obs, self.frames.obs_out))
+        return outcome
+
+    def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
+        if self._can_end:
+            return self.world.domain.terminated(next_obs, logit)
+        return torch.zeros_like(logit, dtype=torch.bool)
 
     def _in_frame(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        return (obs @ self.frames.obs_in, action @ self.frames.action_in) if self.frames else (obs, action)
+        if self.frames:
+            return self._turned(obs, self.frames.obs_in), self._turned(action, self.frames.action_in)
+        return obs, action
+
+    def _turned(self, x: Tensor, matrices: Tensor) -> Tensor:
+        return (self._by_task(x) @ matrices).flatten(1, 2)
+
+    def _by_task(self, x: Tensor) -> Tensor:
+        return self._folded[self.members].by_task(x)
 
     def _rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
-        """Both as [1, tasks, rows, dim], and the leading shape they came in."""
+        """Both as [1, tasks * rows, dim], and the leading shape they came in."""
         obs, action = self._tensor("obs", obs, self.obs_size), self._tensor("action", action, self.action_size)
-        try:
-            shape = tuple(torch.broadcast_shapes(obs.shape[:-1], action.shape[:-1]))
-        except RuntimeError as error:
-            raise MetamodelError(f"obs {list(obs.shape)} and action {list(action.shape)} differ in rows") from error
-        tasks = len(self.z)
-        obs, action = (x.expand(*shape, x.shape[-1]).reshape(1, tasks, -1, x.shape[-1]) for x in (obs, action))
-        return obs, action, shape
+        shape = obs.shape[:-1]
+        if shape != action.shape[:-1]:
+            try:
+                shape = torch.broadcast_shapes(shape, action.shape[:-1])
+            except RuntimeError as error:
+                raise MetamodelError(f"obs {[*obs.shape]} and action {[*action.shape]} differ in rows") from error
+            obs, action = obs.expand(*shape, -1), action.expand(*shape, -1)
+        return obs.reshape(1, -1, self.obs_size), action.reshape(1, -1, self.action_size), tuple(shape)
 
     def _tensor(self, name: str, values: ArrayLike | Tensor, size: int) -> Tensor:
         tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float32))

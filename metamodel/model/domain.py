@@ -84,6 +84,10 @@ class Domain(nn.Module):
         """The next observation for a standardised change. Far outside the logs it is capped, to stay finite."""
         return torch.addcmul(obs, self.moving, self.change.restore(change)).clamp(self.obs_low, self.obs_high)
 
+    @property
+    def can_end(self) -> bool:
+        return bool(self.learns_termination | self.alive_low.isfinite().any() | self.alive_high.isfinite().any())
+
     def terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
         declared = ((next_obs <= self.alive_low) | (next_obs >= self.alive_high)).any(-1)
         return declared | (self.learns_termination & (logit > 0))

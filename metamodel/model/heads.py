@@ -32,7 +32,7 @@ class Gaussian(NamedTuple):
         return torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise)
 
 
-def _beside(x: Tensor, z: Tensor) -> Tensor:
+def beside(x: Tensor, z: Tensor) -> Tensor:
     rows = (len(x), len(z), x.shape[2])
     return torch.cat([x.expand(*rows, -1), z[:, None].expand(*rows, -1)], dim=-1)
 
@@ -55,9 +55,11 @@ class DynamicsHead(nn.Module):
             self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, hidden[-1], generator=generator))
 
     def forward(self, x: Tensor, z: Tensor, members: slice = ALL) -> tuple[Gaussian, Tensor]:
-        gain = 1 + (z @ self.gain[members])[:, :, None] if self.form == "gain" else None
-        out = self.net(_beside(x, z) if self.form == "free" else x, members, gain)
+        out = self.net(beside(x, z) if self.form == "free" else x, members, self.task_gain(z, members))
         return Gaussian.bounded(*out[..., :-1].chunk(2, dim=-1)), out[..., -1]
+
+    def task_gain(self, z: Tensor, members: slice) -> Tensor | None:
+        return 1 + (z @ self.gain[members])[:, :, None] if self.form == "gain" else None
 
 
 class RewardHead(nn.Module):
@@ -84,18 +86,24 @@ class RewardHead(nn.Module):
             self.register_buffer("knots", torch.tensor(KNOTS))
 
     def forward(self, x: Tensor, z: Tensor, members: slice = ALL) -> tuple[Gaussian, Tensor]:
-        x = _beside(x, z) if self.form == "free" else x
+        x = beside(x, z) if self.form == "free" else x
         out = self.net(x, members)
         bend = out[..., 1:]
         both = bend + (x.flatten(1, 2) @ self.linear[members, 0]).view(bend.shape)
         reward, phi = both[..., 0], both[..., 1:]
-        if self.form in ("weights", "goal"):
-            task = (z @ self.task_map[members])[:, :, None]
-            gained = (phi * task).sum(-1) if self.form == "weights" else -self._cost(phi - task, members)
-            reward = reward + gained
+        if (task := self.task_vector(z, members)) is not None:
+            reward = reward + self.earned(phi, task, members)
         return Gaussian.bounded(reward, out[..., 0]), bend * (self.form != "free")
 
-    def _cost(self, offset: Tensor, members: slice) -> Tensor:
+    def task_vector(self, z: Tensor, members: slice) -> Tensor | None:
+        """A z, in the forms that have it."""
+        return (z @ self.task_map[members])[:, :, None] if REWARD_FEATURES[self.form] else None
+
+    def earned(self, phi: Tensor, task: Tensor, members: slice) -> Tensor:
+        """The part of the reward that depends on the task."""
+        if self.form == "weights":
+            return (phi * task).sum(-1)
+        offset = phi - task
         distance = (offset.square().sum(-1, keepdim=True) + 1e-6).sqrt()
         covered = distance.clamp(self.knots[:-1], self.knots[1:]) - self.knots[:-1]
-        return (covered.flatten(1, 2) @ self.log_slopes[members].exp()).view(offset.shape[:-1])
+        return -(covered.flatten(1, 2) @ self.log_slopes[members].exp()).view(offset.shape[:-1])
