@@ -65,7 +65,9 @@ class DynamicsHead(nn.Module):
 class RewardHead(nn.Module):
     """(s, a, s', z) -> a Gaussian over the reward. With c and phi blind to the task:
 
-    shared: c.   weights: c + phi . A z.   goal: c - g(|phi - A z|), g rising.   free: f(s, a, s', z).
+    shared: c.   weights: c + phi . A z.   goal: c - g(k |phi - A z|), g rising.   free: f(s, a, s', z).
+
+    k lets some goals forgive more than others. Without it, the fit would explain a wide goal as a near one.
 
     c and phi are a linear map plus a network. Training charges for the network's part (`bend`), so whatever
     can be linear is, and holds in states beyond the logs.
@@ -83,6 +85,7 @@ class RewardHead(nn.Module):
             self.task_map = nn.Parameter(torch.randn(members, z_size, features, generator=generator) / z_size**0.5)
         if form == "goal":
             self.log_slopes = nn.Parameter(torch.zeros(members, len(KNOTS) - 1, 1))
+            self.sharpness = nn.Parameter(torch.zeros(members, 1, 1, features))
             self.register_buffer("knots", torch.tensor(KNOTS))
 
     def forward(self, x: Tensor, z: Tensor, members: slice = ALL) -> tuple[Gaussian, Tensor]:
@@ -103,7 +106,7 @@ class RewardHead(nn.Module):
         """The part of the reward that depends on the task."""
         if self.form == "weights":
             return (phi * task).sum(-1)
-        offset = phi - task
+        offset = (phi - task) * (task * self.sharpness[members]).sum(-1, keepdim=True).tanh().exp()
         distance = (offset.square().sum(-1, keepdim=True) + 1e-6).sqrt()
         covered = distance.clamp(self.knots[:-1], self.knots[1:]) - self.knots[:-1]
         return -(covered.flatten(1, 2) @ self.log_slopes[members].exp()).view(offset.shape[:-1])

@@ -66,7 +66,7 @@ def _error(head: nn.Module, domain: Domain, rows: Transitions, z: Tensor) -> flo
 def choose_structure(errors: Mapping[str, Mapping[str, float]]) -> Structure:
     reward, dynamics = errors["reward"], errors["dynamics"]
     best = min(reward.values())
-    good = [form for form in REWARD_FORMS if reward[form] <= (1.5 if form == "shared" else 1.2) * best + 0.005]
+    good = [form for form in REWARD_FORMS if reward[form] <= 1.2 * best + 0.005]
     form = (good or ["free"])[0]
     # Tasks differ somewhere. A probe sees little of it in dynamics, where a task's own behaviour gives it away.
     varies = form == "shared" or dynamics["gain"] < 0.93 * dynamics["shared"]
