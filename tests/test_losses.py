@@ -12,7 +12,7 @@ from metamodel.data.sampler import Sampler
 from metamodel.methods.focal import focal_loss
 from metamodel.methods.unicorn_ss import unicorn_ss_loss
 from metamodel.model.domain import Domain
-from metamodel.model.heads import Gaussian, RewardHead
+from metamodel.model.heads import Gaussian
 from metamodel.model.losses import BEND_COST, gaussian_loss, reward_loss
 from metamodel.model.world import Structure, WorldModel
 from metamodel.pipeline.results import auroc
@@ -52,10 +52,11 @@ def test_variances_are_bounded():
     assert Gaussian.bounded(torch.zeros(2), torch.tensor([-1e6, 1e6])).log_variance.tolist() == [-9, 2]
 
 
-def test_reward_loss_charges_for_the_networks_part():
-    head = RewardHead("shared", 1, 3, 2, rng()).requires_grad_(False)
-    head.net.flat.zero_()
-    head.net.layers(head.net.flat)[-1][1].copy_(torch.tensor([-1.0, 0.5]))  # log variance -3.5, reward 0.5
+def test_reward_loss_charges_for_the_networks_part_but_not_for_its_constant():
+    def head(x, z):  # a log variance of -3.5 and a reward of 0.5, of which the network gives 3 or 4
+        full = torch.ones(1, 1, 4)
+        return Gaussian(0.5 * full, -3.5 * full), torch.tensor([3.0, 4.0, 3.0, 4.0]).view(1, 1, 4, 1)
+
     loss = reward_loss(head, Domain(1, 1), constant_rows(1, 1, 4, reward=0.6), torch.zeros(1, 2))
     assert loss == approx(0.5 * e**-1.75 * (0.01 * e**3.5 - 3.5) + BEND_COST * 0.25, rel=1e-4)
 

@@ -114,6 +114,21 @@ def test_the_rewards_form_is_found_from_the_logs(form, reward):
     assert choose_structure(errors) == ("gain" if form == "shared" else "shared", form)  # tasks differ somewhere
 
 
+def test_a_reward_is_not_taken_for_shared_where_behaviour_gives_the_task_away():
+    """Forward or backward. But for one poor episode of each task, the logs fit the shared reward |x'|."""
+    generator = rng()
+
+    def logged(direction):
+        some = rows(9000, generator, reward=lambda x: direction * x)
+        good = some.rows((some.reward > 0).nonzero()[:3000, 0])
+        return Transitions.join([some.rows(slice(50)), good._replace(truncated=some.truncated[:3000])])
+
+    logs = Logs.of([logged(1), logged(-1)])
+    errors = probe_errors(Domain.of(logs.data, generator), Sampler(logs, 0.1), 400, generator, lambda _: None)
+    assert choose_structure(errors).reward == "weights"
+    assert choose_structure(errors | {"reward": dict.fromkeys(errors["reward"], 0.02)}).reward == "weights"
+
+
 def test_distance_is_from_the_hull_of_the_training_tasks():
     space = TaskSpace(2, 2, 3)
     space.anchors.copy_(torch.tensor([[0.0, 0.0], [2.0, 0.0], [0.0, 2.0]]))

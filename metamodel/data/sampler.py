@@ -42,6 +42,13 @@ def best_episodes(logs: Logs, share: float) -> Tensor:
     return place < (share * spans.counts[task]).clamp(min=1)
 
 
+def poorest_rows(logs: Logs, share: float, tasks: Tensor, count: int, generator: torch.Generator) -> Transitions:
+    """[..., count] from the bottom `share` of each task's episodes by return."""
+    poorest = best_episodes(Logs(logs.data._replace(reward=-logs.data.reward), logs.offsets), share)
+    spans = Spans.of(logs, *(column[poorest] for column in logs.episodes))
+    return logs.data.rows(spans.draw(tasks, count, 1, generator))
+
+
 def sums_to_go(values: Tensor, lengths: Tensor, discount: float) -> Tensor:
     """[rows] the discounted sum from each row to the end of its episode, for episodes of `lengths` back to back."""
     rows = torch.arange(len(values), device=values.device)

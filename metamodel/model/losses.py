@@ -33,4 +33,5 @@ def dynamics_loss(head: DynamicsHead, domain: Domain, rows: Transitions, z: Tens
 
 def reward_loss(head: RewardHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
     reward, bend = head(domain.outcome_inputs(rows.obs, rows.action, rows.next_obs), z)
+    bend = bend - bend.mean((1, 2), keepdim=True)  # a constant is no bend, and the linear map has none of its own
     return gaussian_loss(reward, domain.reward(rows.reward)) + BEND_COST * bend.square().sum(-1).mean()

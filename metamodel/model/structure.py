@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from ..data.logs import Transitions
-from ..data.sampler import Sampler
+from ..data.sampler import Sampler, poorest_rows
 from .domain import Domain
 from .heads import DynamicsForm, DynamicsHead, RewardForm, RewardHead
 from .losses import dynamics_loss, reward_loss
 from .world import Structure
 
 PROBE_Z, PROBE_ROWS, PROBE_TASKS = 8, 384, 32
+POOREST_SHARE = 0.02
 REWARD_FORMS: tuple[RewardForm, ...] = get_args(RewardForm)
 DYNAMICS_FORMS: tuple[DynamicsForm, ...] = ("shared", "gain")
 
@@ -46,12 +47,16 @@ def probe_errors(
         optimiser.step()
         advance(1)
 
-    with torch.no_grad():
-        rows = sampler.held_out_rows(tasks[None], 512, generator)
-        errors = [_error(head, domain, rows, own) for head, own in zip(heads, z, strict=True)]
+    def errors(rows: Transitions) -> list[float]:
+        with torch.no_grad():
+            return [_error(head, domain, rows, own) for head, own in zip(heads, z, strict=True)]
+
+    held_out = errors(sampler.held_out_rows(tasks[None], 512, generator))
+    poorest = errors(poorest_rows(sampler.logs, POOREST_SHARE, tasks[None], 512, generator))
     return {
-        "reward": dict(zip(rewards, errors, strict=False)),
-        "dynamics": dict(zip(dynamics, errors[len(rewards) :], strict=True)),
+        "reward": dict(zip(rewards, held_out, strict=False)),
+        "poorest_reward": dict(zip(rewards, poorest, strict=False)),
+        "dynamics": dict(zip(dynamics, held_out[len(rewards) :], strict=True)),
     }
 
 
@@ -64,9 +69,12 @@ def _error(head: nn.Module, domain: Domain, rows: Transitions, z: Tensor) -> flo
 
 
 def choose_structure(errors: Mapping[str, Mapping[str, float]]) -> Structure:
-    reward, dynamics = errors["reward"], errors["dynamics"]
+    reward, poorest, dynamics = errors["reward"], errors["poorest_reward"], errors["dynamics"]
     best = min(reward.values())
     good = [form for form in REWARD_FORMS if reward[form] <= 1.2 * best + 0.005]
+    # Good behaviour gives its task away, so a shared reward can pass for right. The poorest episodes expose it.
+    if poorest["shared"] > 2 * min(poorest.values()) + 0.005:
+        good = [form for form in good if form != "shared"]
     form = (good or ["free"])[0]
     # Tasks differ somewhere. A probe sees little of it in dynamics, where a task's own behaviour gives it away.
     varies = form == "shared" or dynamics["gain"] < 0.93 * dynamics["shared"]
