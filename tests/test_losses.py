@@ -52,13 +52,13 @@ def test_variances_are_bounded():
     assert Gaussian.bounded(torch.zeros(2), torch.tensor([-1e6, 1e6])).log_variance.tolist() == [-9, 2]
 
 
-def test_reward_loss_charges_for_the_networks_part_but_not_for_its_constant():
-    def head(x, z):  # a log variance of -3.5 and a reward of 0.5, of which the network gives 3 or 4
-        full = torch.ones(1, 1, 4)
-        return Gaussian(0.5 * full, -3.5 * full), torch.tensor([3.0, 4.0, 3.0, 4.0]).view(1, 1, 4, 1)
-
+@pytest.mark.parametrize(("form", "charged"), [("shared", 0.25), ("weights", 0)])
+def test_reward_loss_charges_for_the_networks_part(form, charged):
+    head = RewardHead(form, 1, 3, 2, rng()).requires_grad_(False)
+    head.net.flat.zero_()
+    head.net.layers(head.net.flat)[-1][1][..., :2] = torch.tensor([-1.0, 0.5])  # log variance -3.5, reward 0.5
     loss = reward_loss(head, Domain(1, 1), constant_rows(1, 1, 4, reward=0.6), torch.zeros(1, 2))
-    assert loss == approx(0.5 * e**-1.75 * (0.01 * e**3.5 - 3.5) + BEND_COST * 0.25, rel=1e-4)
+    assert loss == approx(0.5 * e**-1.75 * (0.01 * e**3.5 - 3.5) + BEND_COST * charged, rel=1e-4)
 
 
 @pytest.mark.parametrize("weight", [0.0, 0.3])

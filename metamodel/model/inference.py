@@ -15,7 +15,7 @@ from .world import WorldModel
 FIT_ROWS = 600  # a longer context is thinned evenly for the fit
 TAIL = 4.0  # degrees of freedom of the Student-t errors: a missed contact must not drag the fit
 NUDGE = 0.02
-SCATTER, RESTARTS, REACH = 64, 3, 4.0  # starts tried, starts descended from, and how far out, in training spreads
+SCATTER, RESTARTS, REACH = 256, 8, 4.0  # starts tried, starts descended from, and how far out, in training spreads
 
 
 @torch.no_grad()

@@ -33,5 +33,8 @@ def dynamics_loss(head: DynamicsHead, domain: Domain, rows: Transitions, z: Tens
 
 def reward_loss(head: RewardHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
     reward, bend = head(domain.outcome_inputs(rows.obs, rows.action, rows.next_obs), z)
-    bend = bend - bend.mean((1, 2), keepdim=True)  # a constant is no bend, and the linear map has none of its own
+    # `weights` needs a constant, and if charged for it learns |x| where +x and -x are meant. A `goal` must be
+    # charged, or it spends one of phi's dimensions on a constant.
+    if head.form == "weights":
+        bend = bend - bend.mean((1, 2), keepdim=True)
     return gaussian_loss(reward, domain.reward(rows.reward)) + BEND_COST * bend.square().sum(-1).mean()
