@@ -12,7 +12,7 @@ from metamodel.data.sampler import Sampler
 from metamodel.methods.focal import focal_loss
 from metamodel.methods.unicorn_ss import unicorn_ss_loss
 from metamodel.model.domain import Domain
-from metamodel.model.heads import Gaussian
+from metamodel.model.heads import Gaussian, RewardHead
 from metamodel.model.losses import BEND_COST, gaussian_loss, reward_loss
 from metamodel.model.world import Structure, WorldModel
 from metamodel.pipeline.results import auroc
