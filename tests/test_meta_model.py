@@ -10,6 +10,7 @@ from tiny import GOAL, play, point_context, point_env, point_return
 
 import metamodel
 from metamodel.config_files import overlay
+from metamodel.pipeline.validate import choose_planner
 
 FAR = (1.6, -0.6)  # training goals end at x = 0.5
 
@@ -79,3 +80,12 @@ def test_a_saved_model_loads_whole(point_model, point_dynamics, tmp_path):
     dynamics = loaded.condition(**point_context())
     assert (loaded.config, loaded.familiar) == (point_model.config, point_model.familiar)
     assert point_return(loaded.agent(dynamics).act) == point_return(point_model.agent(point_dynamics).act)
+
+
+def test_guided_is_the_default_planner_unless_it_loses_clearly():
+    policy = np.linspace(100, 600, 10)  # tasks differ by far more than planners do
+    one_fall = np.where(np.arange(10) == 9, 50, policy + 20)
+    assert one_fall.mean() < policy.mean()
+    assert choose_planner({"policy": policy, "guided": one_fall}) == "guided"
+    assert choose_planner({"policy": policy, "guided": policy * 0.95}) == "policy"
+    assert choose_planner({"policy": policy, "mpc": policy + 1}) == "mpc"

@@ -1,10 +1,13 @@
 """Settle, on validation tasks, all that is chosen after training: intervals, the warning, the default planner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
+
 from ..collect.dataset import Dataset
+from ..config import Planner
 from ..config_files import overlay
 from ..data.logs import Transitions
 from ..model.belief import Familiar
@@ -14,6 +17,8 @@ from ..workers import Workers
 from .evaluate import Job, run_jobs, trials
 from .run import Run
 from .trials import gather, with_context
+
+CLEAR_LEAD = 2.0  # standard errors of the difference, task by task
 
 
 def validate(run: Run, model: MetaModel, dataset: Dataset, workers: Workers) -> None:
@@ -27,9 +32,18 @@ def validate(run: Run, model: MetaModel, dataset: Dataset, workers: Workers) -> 
     planners = model.config.evaluation.planners
     jobs: list[Job] = [(with_context, trial, planners) for trial in batches]
     records = run_jobs(run, "validation", model, {"validation": jobs}, workers)["validation"]
-    scores = {name: fmean(record["returns"][name] for record in records) for name in planners}
-    model.default_planner = max(scores, key=scores.__getitem__)
-    run.set_metrics("validation", [{f"{name}_return": score for name, score in scores.items()}])
+    returns = {name: np.array([record["returns"][name] for record in records]) for name in planners}
+    model.default_planner = choose_planner(returns)
+    run.set_metrics("validation", [{f"{name}_return": fmean(each) for name, each in returns.items()}])
+
+
+def choose_planner(returns: Mapping[Planner, np.ndarray]) -> Planner:
+    """The best on average, but one fall decides a mean of few episodes, so `guided` has to lose clearly."""
+    best = max(returns, key=lambda name: returns[name].mean())
+    if "guided" not in returns:
+        return best
+    lead = returns[best] - returns["guided"]
+    return best if lead.mean() > CLEAR_LEAD * lead.std(ddof=1) / len(lead) ** 0.5 else "guided"
 
 
 def calibrate(model: MetaModel, contexts: Sequence[Transitions], probes: Sequence[Transitions]) -> None:
