@@ -8,7 +8,7 @@ Layer = tuple[Tensor, Tensor]  # weight [members, in, out], bias [members, 1, ou
 # With narrower vectors the kernel is slower than a batched product.
 AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_ROWS = 300  # for each member: a call costs 15 microseconds, and a batched product needs fewer calls
-CHUNK_ROWS = 2048  # keeps a layer's input and output in cache
+CHUNK_BYTES = 820_000  # of a layer's output: it stays in cache, and the allocator reuses its pages
 
 
 def pays(x: Tensor, weight: Tensor) -> bool:
@@ -19,14 +19,17 @@ def pays(x: Tensor, weight: Tensor) -> bool:
 
 
 def run(x: Tensor, hidden: list[Layer], last: Layer | None = None) -> Tensor:
-    """[members, rows, in] -> [members, rows, out] in float32, which is also the precision of the `last` layer."""
+    """[members, rows, in] -> [members, rows, out] in float32. Every layer runs in the precision of `x`."""
+    layers = [(layer, "swish") for layer in hidden]
+    if last:
+        layers.append(((last[0].to(x.dtype), last[1].to(x.dtype)), "none"))
     out = x.new_empty(*x.shape[:2], (last or hidden[-1])[0].shape[-1], dtype=torch.float32)
-    pieces = -(-x.shape[1] // CHUNK_ROWS)
+    pieces = -(-x.shape[1] * hidden[-1][0].shape[-1] * x.itemsize // CHUNK_BYTES)
     for member in range(len(x)):
         for chunk, into in zip(x[member].chunk(pieces), out[member].chunk(pieces), strict=True):
-            for layer in hidden:
-                chunk = _linear(chunk, layer, member, "swish")
-            into.copy_(_linear(chunk.float(), last, member, "none") if last else chunk)
+            for layer, activation in layers:
+                chunk = _linear(chunk, layer, member, activation)
+            into.copy_(chunk)
     return out
 
 

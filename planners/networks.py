@@ -48,6 +48,10 @@ class Weights(NamedTuple):
             return fused.run(self._cast(x), self.hidden, self.last)
         return affine(self.features(x), *self.last)
 
+    def scaled_run(self, x: Tensor, gain: Tensor, rows: tuple[int, ...]) -> Tensor:
+        """With a gain for each task, on rows that come as [tasks or 1, rows]."""
+        return affine((self.features(x).unflatten(1, rows) * gain).flatten(1, 2), *self.last)
+
     def features(self, x: Tensor) -> Tensor:
         """The last hidden layer."""
         if self._fuses(x):
@@ -72,7 +76,7 @@ class StackedMLP(nn.Module):
     """`count` independent networks (ReLU, or SiLU if `smooth`), evaluated in one batched product a layer.
 
     All weights lie in one flat parameter, so an optimiser step is a few operations whatever the depth.
-    With `reduced`, hidden layers run in `fast_dtype`; weights and the output layer stay in float32.
+    With `reduced`, hidden layers run in `fast_dtype`. The weights are kept in float32, and so is what comes out.
     """
 
     def __init__(
@@ -107,16 +111,15 @@ class StackedMLP(nn.Module):
             hidden = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
         return Weights(hidden, last, self.layer_norm, self.smooth)
 
-    def forward(self, x: Tensor, members: slice = ALL, gain: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, gain: Tensor | None = None) -> Tensor:
         """[members or 1, *rows, in] -> [members, *rows, out].
 
         `gain` [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows].
         """
-        weights, rows, x = self.weights(members), x.shape[1:-1], x.flatten(1, -2)
+        weights, rows, x = self.weights(), x.shape[1:-1], x.flatten(1, -2)
         if gain is None or gain.shape[1] == 1:
             return (weights if gain is None else weights.gained(gain)).run(x).unflatten(1, rows)
-        x = weights.features(x).unflatten(1, rows) * gain
-        return affine(x.flatten(1, -2), *weights.last).unflatten(1, x.shape[1:-1])
+        return weights.scaled_run(x, gain, rows).unflatten(1, (gain.shape[1], rows[1]))
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

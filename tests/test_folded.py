@@ -37,7 +37,17 @@ def test_every_structure_steps_as_it_was_trained(forms, tasks, rows):
     assert_close((step.next_obs, step.reward), (next_obs, reward), atol=1e-2, rtol=1e-4)
 
 
-def test_a_cast_of_the_module_reaches_its_step():
+def test_samples_have_the_spread_that_was_learned():
+    generator = torch.Generator().manual_seed(0)
+    world, z = untrained(Structure("gain", "weights"), generator), torch.ones(1, 3)
+    obs, action = torch.full((1, 1, 1, 4), 5.0), torch.full((1, 1, 1, 2), 5.0)
+    change = world.change(obs, action, z)[0]
+    drawn = TaskDynamics(world, z).step(obs.view(1, 4).expand(4000, -1), action.view(2), "all", True, generator)
+    expected = (0.5 * change.log_variance[:, 0, 0]).exp() * world.domain.change.std
+    assert_close(drawn.next_obs.std(1), expected, atol=0, rtol=0.05)
+
+
+def test_a_move_to_another_device_reaches_the_step():
     generator = torch.Generator().manual_seed(0)
     dynamics = TaskDynamics(untrained(Structure("gain", "goal"), generator), torch.ones(1, 3)).to("meta")
     assert dynamics.step(torch.zeros(3, 4), torch.zeros(3, 2)).next_obs.is_meta

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..planners.networks import CLIP, affine
+from ..planners.networks import CLIP
 from .heads import Gaussian, beside
 from .world import WorldModel
 
@@ -60,7 +60,7 @@ class Folded:
         x = beside(self.by_task(x), self.z).flatten(1, 2) if self.beside[0] else x
         if self.gain is None:
             return self.dynamics.run(x)
-        return affine((self.by_task(self.dynamics.features(x)) * self.gain).flatten(1, 2), *self.dynamics.last)
+        return self.dynamics.scaled_run(x, self.gain, (len(self.z), x.shape[1] // len(self.z)))
 
     def _reward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = beside(self.by_task(x), self.z).flatten(1, 2) if self.beside[1] else x

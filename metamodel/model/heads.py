@@ -54,11 +54,11 @@ class DynamicsHead(nn.Module):
         if form == "gain":
             self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, hidden[-1], generator=generator))
 
-    def forward(self, x: Tensor, z: Tensor, members: slice = ALL) -> tuple[Gaussian, Tensor]:
-        out = self.net(beside(x, z) if self.form == "free" else x, members, self.task_gain(z, members))
+    def forward(self, x: Tensor, z: Tensor) -> tuple[Gaussian, Tensor]:
+        out = self.net(beside(x, z) if self.form == "free" else x, self.task_gain(z))
         return Gaussian.bounded(*out[..., :-1].chunk(2, dim=-1)), out[..., -1]
 
-    def task_gain(self, z: Tensor, members: slice) -> Tensor | None:
+    def task_gain(self, z: Tensor, members: slice = ALL) -> Tensor | None:
         return 1 + (z @ self.gain[members])[:, :, None] if self.form == "gain" else None
 
 
@@ -88,21 +88,21 @@ class RewardHead(nn.Module):
             self.sharpness = nn.Parameter(torch.zeros(members, 1, 1, features))
             self.register_buffer("knots", torch.tensor(KNOTS))
 
-    def forward(self, x: Tensor, z: Tensor, members: slice = ALL) -> tuple[Gaussian, Tensor]:
+    def forward(self, x: Tensor, z: Tensor) -> tuple[Gaussian, Tensor]:
         x = beside(x, z) if self.form == "free" else x
-        out = self.net(x, members)
+        out = self.net(x)
         bend = out[..., 1:]
-        both = bend + (x.flatten(1, 2) @ self.linear[members, 0]).view(bend.shape)
+        both = bend + (x.flatten(1, 2) @ self.linear[:, 0]).view(bend.shape)
         reward, phi = both[..., 0], both[..., 1:]
-        if (task := self.task_vector(z, members)) is not None:
-            reward = reward + self.earned(phi, task, members)
+        if (task := self.task_vector(z)) is not None:
+            reward = reward + self.earned(phi, task)
         return Gaussian.bounded(reward, out[..., 0]), bend * (self.form != "free")
 
-    def task_vector(self, z: Tensor, members: slice) -> Tensor | None:
+    def task_vector(self, z: Tensor, members: slice = ALL) -> Tensor | None:
         """A z, in the forms that have it."""
         return (z @ self.task_map[members])[:, :, None] if REWARD_FEATURES[self.form] else None
 
-    def earned(self, phi: Tensor, task: Tensor, members: slice) -> Tensor:
+    def earned(self, phi: Tensor, task: Tensor, members: slice = ALL) -> Tensor:
         """The part of the reward that depends on the task."""
         if self.form == "weights":
             return (phi * task).sum(-1)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from ..config import ModelSettings
 from ..data.logs import Transitions
-from ..planners.networks import ALL
 from .domain import Domain
 from .encoder import Encoder
 from .heads import DynamicsForm, DynamicsHead, Gaussian, RewardForm, RewardHead
@@ -48,14 +47,14 @@ class WorldModel(nn.Module):
     def encode(self, context: Transitions) -> Tensor:
         return self.encoder(self.domain, context)
 
-    def change(self, obs: Tensor, action: Tensor, z: Tensor, members: slice = ALL) -> tuple[Gaussian, Tensor]:
+    def change(self, obs: Tensor, action: Tensor, z: Tensor) -> tuple[Gaussian, Tensor]:
         """Each member's standardised change of state, and its logit of termination."""
-        return self.dynamics(self.domain.inputs(obs, action), z, members)
+        return self.dynamics(self.domain.inputs(obs, action), z)
 
-    def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor, z: Tensor, members: slice = ALL) -> Gaussian:
+    def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor, z: Tensor) -> Gaussian:
         """Each member's standardised reward for a transition, real or predicted."""
         obs, action = (x.expand(*next_obs.shape[:-1], -1) for x in (obs, action))
-        return self.rewards(self.domain.outcome_inputs(obs, action, next_obs), z, members)[0]
+        return self.rewards(self.domain.outcome_inputs(obs, action, next_obs), z)[0]
 
     def relabel(self, rows: Transitions, z: Tensor) -> Tensor:
         """[tasks, rows]: the rewards that logged rows [tasks or 1, rows] would have earned in other tasks."""
