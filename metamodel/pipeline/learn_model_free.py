@@ -15,7 +15,7 @@ from ..model.domain import Domain
 from ..model.encoder import Encoder
 from ..model.experience import halves_batch, new_learner
 from ..planners.actor_critic import VALUE_SCALE, Batch
-from ..planners.dyna import slowdown
+from ..planners.dyna import learn_from, slowdown
 from ..planners.learner import Learner
 from ..seeds import global_seed, torch_rng
 from .rounds import train_in_rounds
@@ -23,6 +23,7 @@ from .run import Journal
 
 WARM_UP = 50  # updates
 SCALED_TASKS = 64
+POOLED_CONTEXTS = 1024  # encoded for each round of updates, where the encoder is frozen
 
 
 def learn_encoder(run: Journal, kind: type[Objective], domain: Domain, logs: Logs) -> Encoder:
@@ -82,7 +83,7 @@ def _descend(
 
 
 def _learn_actor_critic(run: Journal, backbone: ZPolicy, logs: Logs) -> None:
-    """Each update encodes fresh contexts, so that the policy meets z as noisy as it will be in a test."""
+    """z comes from single episodes, so that the policy meets it as noisy as it will be in a test."""
     config, settings = run.config, run.config.policy
     assert backbone.encoder is not None
     learner = new_learner(backbone.net, settings, torch_rng(config.seed, "regulariser weights"))
@@ -94,18 +95,24 @@ def _learn_actor_critic(run: Journal, backbone: ZPolicy, logs: Logs) -> None:
         with torch.no_grad():
             backbone.fit_scale(backbone.encode(contexts.rows(contexts.tasks(SCALED_TASKS, generator), 256, generator)))
 
+    def draw(tasks: Tensor, count: int, generator: torch.Generator) -> Batch:
+        z = backbone.encode(contexts.episode_rows(tasks, 2 * config.model.context_rows, generator))
+        rows = sampler.draw(tasks, max(1, count // (2 * len(tasks))), generator)
+        return halves_batch(logs.data.rows(rows), backbone.scaler(z))
+
     def train(steps: range, generator: torch.Generator) -> dict[str, float]:
+        if not optimiser:
+            tasks = torch.randint(logs.task_count, (POOLED_CONTEXTS,), generator=generator, device=generator.device)
+            pool = draw(tasks, len(steps) * settings.learner.batch, generator)
+            return {"critic_loss": learn_from(learner, pool, steps, settings.updates, generator)}
         losses = []
         for step in steps:
-            tasks, factor = contexts.tasks(config.model.tasks_per_batch, generator), slowdown(step, settings.updates)
-            z = backbone.encode(contexts.episode_rows(tasks, 2 * config.model.context_rows, generator))
-            rows = sampler.draw(tasks, max(1, settings.learner.batch // (2 * len(tasks))), generator)
-            batch = halves_batch(logs.data.rows(rows), backbone.scaler(z))
-            if optimiser:
-                optimiser.param_groups[0]["lr"] = settings.learner.learning_rate * factor
-                optimiser.zero_grad()
-                critic_loss(learner, batch, generator).backward()
-                optimiser.step()
+            batch = draw(contexts.tasks(config.model.tasks_per_batch, generator), settings.learner.batch, generator)
+            factor = slowdown(step, settings.updates)
+            optimiser.param_groups[0]["lr"] = settings.learner.learning_rate * factor
+            optimiser.zero_grad()
+            critic_loss(learner, batch, generator).backward()
+            optimiser.step()
             losses.append(learner.update(batch, step, generator, factor))
         return {"critic_loss": torch.stack(losses).mean().item()}
 
