@@ -18,7 +18,7 @@ from ..model.domain import Domain
 from ..model.encoder import Encoder
 from ..model.gathering import Observer
 from ..planners.agent import Agent
-from ..planners.networks import Scaler
+from ..planners.networks import Scaler, fast_dtype
 from ..seeds import global_seed
 from .backbone import Backbone, Loss
 
@@ -76,6 +76,7 @@ class Transformer(Backbone):
         contexts, windows = Sampler(logs, config.model.held_out), PolicySampler(logs, config.policy.best_share)
         to_go = sums_to_go(data.reward, lengths, 1.0)
         self._calibrate(logs, contexts, to_go)
+        reduced = config.model.precision == "auto" and fast_dtype(to_go.device.type) == torch.bfloat16
 
         def window(rows: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
             """Around each row: its steps, their row numbers, and which of them lie within the episode."""
@@ -94,7 +95,9 @@ class Transformer(Backbone):
                 lead = self.encode(contexts.episode_rows(tasks, 2 * config.model.context_rows, generator))[:, None]
             else:
                 lead = window(contexts.train.draw(tasks, 1, 1, generator)[:, 0], self.settings.prompt)[0]
-            errors = (self(lead, steps) - self.domain.action(data.action[rows])).square().mean(-1)
+            with torch.autocast(steps.device.type, torch.bfloat16, enabled=reduced):
+                predicted = self(lead, steps)
+            errors = (predicted - self.domain.action(data.action[rows])).square().mean(-1)
             return (errors * real).sum() / real.sum()
 
         return loss
