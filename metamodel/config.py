@@ -81,7 +81,7 @@ class ModelSettings:
     symmetries: bool = True
     """Use the symmetries that the family declares."""
     precision: Literal["auto", "float32"] = "auto"
-    """`auto` runs the ensemble's hidden layers in bfloat16 where the hardware has it natively."""
+    """`auto` runs the ensemble, and trains a transformer, in bfloat16 where the hardware has it natively."""
 
 
 @dataclass(frozen=True)
@@ -124,19 +124,19 @@ class ObjectiveSettings:
 
 @dataclass(frozen=True)
 class TransformerSettings:
-    updates: Count = 7000
+    updates: Count = 6000
     layers: Count = 3
-    width: Count = 128
+    width: Count = 64
     history: Count = 20
     prompt: Count = 5
     batch: Count = 24
     """Windows of `history` steps."""
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 2e-3
 
 
 @dataclass(frozen=True)
 class MacawSettings:
-    updates: Count = 12_000
+    updates: Count = 5000
     width: Count = 64
     latent: Count = 100
     tasks_per_batch: Count = 8

@@ -42,6 +42,8 @@ def stage_key(config: Config, stage: str) -> str:
     """The same for all runs in which the stage gives the same result."""
     settings, names = asdict(config), (*SOURCES, *DEPENDS_ON[stage])
     settings["collect"] |= {"oracle_steps": 0, "ood_oracle_steps": 0}  # nothing is learned from the oracles
+    if stage == "encoder" and config.method in BACKBONES:
+        settings["method"] = config.method.removesuffix("-dt")
     if stage == "model" and "actor-critic" in planned_updates(config):
         names = (*names, "policy")
     return f"{stage}-{seed_for([settings[name] for name in names]):x}"
