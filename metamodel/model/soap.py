@@ -1,6 +1,6 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each layer's gradient covariances.
 
-An update costs a quarter more than Adam's, and the ensemble gets much further in the same time.
+An update costs more than Adam's, but the ensemble gets much further in the same time.
 """
 
 import torch
