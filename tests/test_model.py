@@ -95,7 +95,9 @@ def test_noise_is_aleatoric_and_unseen_states_are_epistemic(trained):
     assert quality.coverage(dynamics, rows(2000, rng(3))) == approx(0.9, abs=0.06)
 
 
-def test_a_particle_follows_one_member_with_the_models_noise(trained):
+def test_a_particle_follows_one_member_with_the_models_noise(trained, monkeypatch):
+    # In bfloat16, rounding depends on the batch's size by more than the standard error of these means.
+    monkeypatch.setattr(trained[0].dynamics.net, "reduced", False)
     dynamics, obs, action = conditioned(trained, 1.0), torch.full((6, 1, 4000, 1), 5.0), torch.zeros(6, 1, 4000, 1)
     drawn = dynamics.step_particles(obs, action, rng()).next_obs
     members = dynamics.step([5.0], [0.0], member="all").next_obs[[0, 1, 2, 0, 1, 2], 0]
@@ -182,7 +184,7 @@ def test_a_task_outside_the_range_is_acted_on_through_its_mirror_image(tmp_path)
 def test_the_fused_kernel_agrees_with_batched_products(tasks, monkeypatch):
     net = StackedMLP(3, [5, 32, 32, 4], rng(), smooth=True).requires_grad_(False)
     net.flat += 0.1 * torch.randn(net.flat.shape, generator=rng())  # biases start at zero
-    x = torch.randn(1, max(tasks, 1), fused.CHUNK_ROWS + 7, 5, generator=rng(1))
+    x = torch.randn(1, max(tasks, 1), fused.CHUNK_BYTES // (32 * 4) + 7, 5, generator=rng(1))
     gain = torch.rand(3, tasks, 1, 32, generator=rng(2)) if tasks else None
     assert fused.pays(x.flatten(1, 2), net.flat)
     fast = net(x, gain=gain)
