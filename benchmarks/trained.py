@@ -18,7 +18,7 @@ from metamodel.config_files import overlay
 from metamodel.model.meta_model import MetaModel
 from metamodel.pipeline.evaluate import evaluate, trials
 from metamodel.pipeline.run import Run
-from metamodel.pipeline.trials import gather, with_context
+from metamodel.pipeline.trials import Trial, gather, with_context
 from metamodel.workers import open_workers
 
 from .timing import Figure, Figures, beside
@@ -91,11 +91,12 @@ def spreading(model: MetaModel, dataset: Dataset) -> Figures:
     """Evaluation of the default planner under all conditions, on Ray workers that have started"""
     config = overlay(model.config, {"evaluation": {"few_shot": False, "episodes": 0}})
     model, seconds = replace(model, config=config), {"1 worker": [], "2 workers": []}
+    trial = trials(dataset, "validation", config.seed)[0]
     for _ in range(3):
         for count, taken in enumerate(seconds.values(), start=1):
-            with open_workers(count) as workers:
+            with open_workers(count) as workers, TemporaryDirectory() as meeting:
                 for index in range(count):
-                    workers.submit(f"start {index}", _warm_up, model)
+                    workers.submit(f"start {index}", _warm_up, model, trial, Path(meeting) / str(index), count)
                 list(workers.results())
                 with TemporaryDirectory() as folder:
                     start = time.perf_counter()
@@ -104,5 +105,9 @@ def spreading(model: MetaModel, dataset: Dataset) -> Figures:
     return beside("1 worker", seconds)
 
 
-def _warm_up(model: MetaModel) -> None:
-    Dataset(model.config)  # imports MuJoCo
+def _warm_up(model: MetaModel, trial: Trial, mark: Path, count: int) -> None:
+    """Imports and first calls. It waits for the other such jobs, or one worker might take them all."""
+    with_context(model, trial, ["policy"])
+    mark.touch()
+    while len([*mark.parent.iterdir()]) < count:
+        time.sleep(0.05)
