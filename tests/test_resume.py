@@ -162,6 +162,12 @@ def test_a_damaged_checkpoint_says_how_to_go_on(run, tmp_path, monkeypatch):
     assert outcome(folder) == outcome(run)
 
 
+def test_another_mujoco_does_not_reuse_the_cached_data(run, monkeypatch):
+    assert small_dataset().missing() == []
+    monkeypatch.setattr("metamodel.collect.dataset.version", lambda package: "0.1")
+    assert small_dataset().missing() == ["train", "iid", "ood"]
+
+
 def test_a_damaged_cache_says_how_to_go_on(run, tmp_path, monkeypatch):
     whole = small_dataset()
     monkeypatch.setenv("METAMODEL_CACHE", str(tmp_path / "cache"))

@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
@@ -63,7 +64,8 @@ class Dataset:
             raise MetamodelError(str(error)) from error
         self.test_sets: list[str] = [name for name in ("iid", "ood") if name in self.benchmark.tasks]
         name = "".join(letter if letter.isalnum() else "_" for letter in config.env)
-        self.folder = folder or (cache or cache_root()) / f"{name}-{self.key}"
+        # Contacts differ between MuJoCo's versions, so one's logs are not another's.
+        self.folder = folder or (cache or cache_root()) / f"{name}-{self.key}-mujoco{version('mujoco')}"
         self.logs_path = self.folder / LOGS_FILE
         self.is_learned_from = not config.data or folder is not None  # or the user brought logs of their own
 
