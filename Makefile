@@ -19,7 +19,7 @@ train: .venv/train.stamp
 	$(BIN)/metamodel train --env hopper_param $(ARGS)
 
 test: .venv/test.stamp
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 bench: .venv/test.stamp train
 	$(BIN)/python -m benchmarks
@@ -43,9 +43,8 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
-# Meta-World pins an older MuJoCo than `make train` installs. What pip leaves of the newer one breaks its import.
+# The tests compile the modules that they import, which is far fewer than pip would.
 .venv/test.stamp: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) freeze | grep -q '^metaworld==' || { $(PIP) uninstall --yes --quiet mujoco; rm -rf .venv/lib/*/site-packages/mujoco; }
-	$(INSTALL) --editable '.[dev,minari,planners,reach]'
+	$(INSTALL) --no-compile --editable '.[dev,minari,planners,reach]'
 	$(INSTALL) --no-deps mbrl
 	touch $@ .venv/train.stamp

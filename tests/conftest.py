@@ -11,6 +11,11 @@ from tiny import point_context
 import metamodel
 
 
+def pytest_collection_modifyitems(items):
+    """Tests of `point_run` go first, to one process, so that the other does not wait while it is trained."""
+    items.sort(key=lambda item: "point_run" not in item.fixturenames)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_folder(tmp_path_factory):
     """One folder for all of pytest-xdist's processes. It holds the dataset cache, so the user's is left alone."""
