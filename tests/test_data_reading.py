@@ -326,6 +326,14 @@ def test_an_export_keeps_transitions_across_a_gap_in_the_log(folder):
     assert torch.equal(read_logs(folder)[0].data.next_obs, logs.data.next_obs)
 
 
+def test_an_export_goes_to_a_relative_path_and_is_read_from_it(folder, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.chdir(folder)
+    tasks = [episodes(10, seed=seed) for seed in range(2)]
+    export_minari(logs_from_arrays(tasks), Path("data/minari"), "arm", -40, 40)
+    assert_holds(read_logs(Path("data/minari"))[0], tasks)
+
+
 def test_minari_datasets_may_lie_in_namespaces(folder):
     names = ["lab/arm/heavy-v0", "light-v0"]
     for name in names:

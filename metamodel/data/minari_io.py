@@ -46,6 +46,7 @@ def export_minari(logs: Logs, folder: Path, name: str, action_low: ArrayLike, ac
     width = logs.data.action.shape[1]
     low, high = (np.full(width, bound, np.float32) for bound in (action_low, action_high))
     spaces = Box(-np.inf, np.inf, (logs.data.obs.shape[1],), np.float32), Box(low, high)
+    folder = folder.resolve()  # Minari joins a relative path to itself when it adds up file sizes
     folder.mkdir(parents=True, exist_ok=True)
     # Written out of sight, or an interrupted export would read as a whole one with fewer tasks.
     with TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
