@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 Intervals = Sequence[Sequence[float]]
+Box = Mapping[str, Intervals]
 Task = Mapping[str, np.ndarray]
 
 
@@ -28,18 +29,39 @@ class Parameter:
     """Radians from 0 to 2 pi, whose ends meet."""
     limits: tuple[float, float] = (-inf, inf)
 
+    def on_axis(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values) if self.scale else values
+
 
 @dataclass(frozen=True)
 class Split:
     """For each parameter, a union of closed intervals."""
 
-    train: Mapping[str, Intervals]
-    ood: Mapping[str, Intervals] = field(default_factory=dict)
-    """Where an OOD task's moved parameters lie; the others keep their training range."""
+    train: Box
+    ood: Box | Sequence[Box] = field(default_factory=dict)
+    """Where an OOD task's moved parameters lie; the others keep their training range.
+    A list holds alternatives, each of which moves every parameter that it names."""
     move_all: bool = False
     """An OOD task moves every parameter named in `ood`, instead of one of them."""
     tied: bool = False
     """All numbers of a parameter share one draw."""
+    further: Mapping[str, Box | Sequence[Box]] = field(default_factory=dict)
+    """More test ranges by name, each written like `ood`."""
+
+    @property
+    def test_ranges(self) -> dict[str, list[Box]]:
+        """The alternatives of `ood` and of each `ood_NAME`."""
+        named = {"ood": self.ood} | {f"ood_{name}": ranges for name, ranges in self.further.items()}
+        return {name: self._alternatives(ranges) for name, ranges in named.items() if ranges}
+
+    def _alternatives(self, ranges: Box | Sequence[Box]) -> list[Box]:
+        if not isinstance(ranges, Mapping):
+            return list(ranges)
+        return [ranges] if self.move_all else [{name: intervals} for name, intervals in ranges.items()]
+
+
+def points(*values: float) -> list[tuple[float, float]]:
+    return [(value, value) for value in values]
 
 
 class Symmetry(NamedTuple):
@@ -61,6 +83,9 @@ class Family:
     """Declared termination rule: an episode ends once an observation column leaves its open interval.
     Empty if episodes never end early; None to learn the rule from the logs."""
 
+    obs_names: Sequence[str] = ()
+    """The observation's columns, as reports name them."""
+
     released_columns: tuple[int, int] = (0, 0)
     """Extra observation columns (leading, trailing) in datasets made by UNICORN's released code."""
 
@@ -75,6 +100,17 @@ class Family:
     def posture_cost(self, obs: np.ndarray) -> np.ndarray:
         """[...] for obs [..., obs]: steers the collector's SAC away from a bad gait. No logged reward includes it."""
         return np.zeros(obs.shape[:-1], np.float32)
+
+    def has_fallen(self, obs: np.ndarray) -> np.ndarray:
+        """[...] for obs [..., obs]: ends an episode while a shipped policy is trained, so that it learns no crawl."""
+        return np.zeros(obs.shape[:-1], bool)
+
+    def features(self, tasks: np.ndarray) -> np.ndarray:
+        """What a behaviour policy is told of tasks [..., numbers]: logs of factors, and angles on the circle."""
+        columns = []
+        for parameter, values in zip(self.parameters.values(), self.unpack(tasks).values(), strict=True):
+            columns += [np.cos(values), np.sin(values)] if parameter.angle else [parameter.on_axis(values)]
+        return np.concatenate(columns, axis=-1)
 
     def symmetries(self) -> list[Symmetry]:
         return []
@@ -96,6 +132,8 @@ class Family:
         # What the family declares is first used after collection, which is a long wait for an error.
         if stray := [column for column in self.alive_between or {} if column not in range(obs.shape[0])]:
             raise FamilyError(f"{name}.alive_between names column {stray[0]}, but observations have {obs.shape[0]}")
+        if self.obs_names and len(self.obs_names) != obs.shape[0]:
+            raise FamilyError(f"{name}.obs_names has {len(self.obs_names)} names, but observations {obs.shape[0]}")
         shapes = obs.shape * 2, action.shape * 2
         if any(tuple(map(np.shape, symmetry)) != shapes for symmetry in self.symmetries()):
             raise FamilyError(f"each of {name}.symmetries must be two matrices, of shapes {shapes[0]} and {shapes[1]}")

@@ -36,6 +36,7 @@ class PointGoal(Family):
     }
     episode_steps = 25
     alive_between = {}
+    obs_names = ("x", "y")
 
     def make(self, task: Task) -> gym.Env:
         return PointEnv(np.concatenate([task["goal_x"], task["goal_y"]]))

@@ -15,9 +15,14 @@ FAMILIES = {
     "cheetah_dir": f"{__package__}.robots:CheetahDir",
     "cheetah_vel": f"{__package__}.robots:CheetahVel",
     "ant_dir": f"{__package__}.robots:AntDir",
+    "pendulum": f"{__package__}.pendulum:Pendulum",
+    "cheetah_mass": f"{__package__}.robots:CheetahMass",
+    "cheetah_crippled": f"{__package__}.robots:CheetahCrippled",
     "reach": f"{__package__}.reach:Reach",
     "point_goal": f"{__package__}.point:PointGoal",
 }
+# Registering must not import MuJoCo, so it cannot ask the families.
+EPISODE_STEPS = {"reach": 500, "point_goal": 25, "cheetah_mass": 1000, "cheetah_crippled": 1000}
 GYM_PREFIX = "gym/"
 
 
@@ -58,22 +63,29 @@ def find_split(family: Family, name: str, custom: Split | None = None) -> Split:
             ood=custom.ood or split.ood,
             move_all=custom.move_all or split.move_all,
             tied=custom.tied or split.tied,
+            further={**({} if custom.ood else split.further), **custom.further},
         )
     check_split(family, split)
     return split
 
 
 def make_env(
-    name: str, task: np.ndarray | None = None, task_seed: int = 0, ood: bool = False, render_mode: str | None = None
+    name: str,
+    task: np.ndarray | None = None,
+    task_seed: int = 0,
+    ood: bool | str = False,
+    render_mode: str | None = None,
 ) -> gym.Env:
-    """One task of a family: the given vector, or a seeded draw from the `ood` split's training or OOD range."""
+    """One task of a family: the given vector, or a seeded draw from the `ood` split's training range, its OOD
+    range, or the further test range that `ood` names."""
     family = find_family(name)
     if task is None:
         split = find_split(family, "ood")
-        if ood and not split.ood:
-            raise FamilyError(f"{name} has no OOD tasks")
+        within = "train" if not ood else f"ood_{ood}" if isinstance(ood, str) else "ood"
+        if ood and within not in split.test_ranges:
+            raise FamilyError(f"{name} has no OOD tasks" + (f" named {ood!r}" if isinstance(ood, str) else ""))
         rng = np.random.default_rng(task_seed)
-        task = rng.choice(draw_tasks(family, split, 20, rng, ood))
+        task = rng.choice(draw_tasks(family, split, 20, rng, within))
     return (family.make_rendering if render_mode else family.make)(family.unpack(np.asarray(task, dtype=float)))
 
 
@@ -83,5 +95,5 @@ def register_families() -> None:
             f"metamodel/{name}-v0",
             entry_point=f"{__name__}:make_env",
             kwargs={"name": name},
-            max_episode_steps={"reach": 500, "point_goal": 25}.get(name, Family.episode_steps),
+            max_episode_steps=EPISODE_STEPS.get(name, Family.episode_steps),
         )

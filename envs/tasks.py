@@ -1,28 +1,32 @@
 """Draw tasks from a split, check a split, and measure how far a task lies from its training range."""
 
+from collections.abc import Sequence
 from itertools import product
 from math import isfinite, tau
 
 import numpy as np
 
-from .family import Family, FamilyError, Intervals, Parameter, Split
+from .family import Box, Family, FamilyError, Intervals, Parameter, Split
 
 
-def draw_tasks(family: Family, split: Split, count: int, rng: np.random.Generator, ood: bool = False) -> np.ndarray:
-    """[count, numbers] task vectors. Each number is stratified, so few tasks still cover their range."""
-    moved = list(split.ood) if ood else []
-    columns = []
+def draw_tasks(family: Family, split: Split, count: int, rng: np.random.Generator, within: str = "train") -> np.ndarray:
+    """[count, numbers] task vectors from the test range named `within`, or else from the training range.
+
+    Each number is stratified and a range's alternatives take turns, so few tasks still cover their range.
+    """
+    boxes, columns = split.test_ranges.get(within, []), []
     for name, parameter in family.parameters.items():
         values = _draw(parameter, split.train[name], count, split.tied, rng)
-        if name in moved:
-            rows = slice(None) if split.move_all else slice(moved.index(name), None, len(moved))
-            values[rows] = _draw(parameter, split.ood[name], len(values[rows]), split.tied, rng)
+        for turn, box in enumerate(boxes):
+            if name in box:
+                rows = slice(turn, None, len(boxes))
+                values[rows] = _draw(parameter, box[name], len(values[rows]), split.tied, rng)
         columns.append(values)
     return np.concatenate(columns, axis=1)
 
 
 def _draw(parameter: Parameter, intervals: Intervals, count: int, tied: bool, rng: np.random.Generator) -> np.ndarray:
-    low, high = _on_axis(parameter, np.array(intervals, dtype=float)).T
+    low, high = parameter.on_axis(np.array(intervals, dtype=float)).T
     weight = high - low if (high > low).any() else np.ones_like(low)
     edges = np.concatenate([[0], np.cumsum(weight / weight.sum())])
     strata = rng.permuted(np.tile(np.arange(count)[:, None], 1 if tied else parameter.size), axis=0)
@@ -32,25 +36,13 @@ def _draw(parameter: Parameter, intervals: Intervals, count: int, tied: bool, rn
     return np.broadcast_to(np.exp(values) if parameter.scale else values, (count, parameter.size)).copy()
 
 
-def _on_axis(parameter: Parameter, values: np.ndarray) -> np.ndarray:
-    return np.log(values) if parameter.scale else values
-
-
-def task_features(family: Family, tasks: np.ndarray) -> np.ndarray:
-    """True parameters in a form that is smooth in the task: logs of factors, and angles on the circle."""
-    columns = []
-    for parameter, values in zip(family.parameters.values(), family.unpack(tasks).values(), strict=True):
-        columns += [np.cos(values), np.sin(values)] if parameter.angle else [_on_axis(parameter, values)]
-    return np.concatenate(columns, axis=-1)
-
-
 def distance_from_training(family: Family, split: Split, tasks: np.ndarray) -> np.ndarray:
     """How far each task's farthest number lies outside the training range, in range widths; negative inside."""
     farthest = np.full(len(tasks), -np.inf)
     for name, values in family.unpack(tasks).items():
         parameter = family.parameters[name]
-        low, high = _on_axis(parameter, np.array(split.train[name], dtype=float)).T
-        offset = _on_axis(parameter, values)[..., None] - (low + high) / 2
+        low, high = parameter.on_axis(np.array(split.train[name], dtype=float)).T
+        offset = parameter.on_axis(values)[..., None] - (low + high) / 2
         if parameter.angle:
             offset = (offset + tau / 2) % tau - tau / 2
         outside = (np.abs(offset) - (high - low) / 2).min(axis=-1) / ((high.max() - low.min()) or 1.0)
@@ -61,11 +53,14 @@ def distance_from_training(family: Family, split: Split, tasks: np.ndarray) -> n
 def check_split(family: Family, split: Split) -> None:
     if missing := family.parameters.keys() - split.train.keys():
         raise FamilyError(f"no training range for {', '.join(sorted(missing))}")
-    for name, intervals in [*split.train.items(), *split.ood.items()]:
+    if unfit := [name for name in split.further if not (isinstance(name, str) and f"_{name}".isidentifier() and name)]:
+        raise FamilyError(f"a test range's name may hold only letters, digits and underscores, unlike {unfit[0]!r}")
+    moved = [item for boxes in split.test_ranges.values() for box in boxes for item in box.items()]
+    for name, intervals in [*split.train.items(), *moved]:
         if name not in family.parameters:
             raise FamilyError(f"unknown task parameter {name!r}; this family has {', '.join(family.parameters)}")
         _check_intervals(name, family.parameters[name], intervals)
-    for name, intervals in split.ood.items():
+    for name, intervals in moved:
         for (low, high), (ood_low, ood_high) in product(split.train[name], intervals):
             # Intervals may touch at an end, which is never drawn; a single value is.
             points = low == high == ood_low == ood_high or low < ood_low == ood_high < high
@@ -88,3 +83,9 @@ def _check_intervals(name: str, parameter: Parameter, intervals: Intervals) -> N
             raise FamilyError(f"{name} must lie within [{floor:g}, {ceiling:.4g}], not [{low:g}, {high:g}]")
     if len({low == high for low, high in intervals}) > 1:
         raise FamilyError(f"{name}: single values mixed with intervals would never be drawn; use one kind")
+
+
+def merged(boxes: Sequence[Box]) -> Box:
+    """Each parameter's intervals in any of a test range's alternatives."""
+    names = dict.fromkeys(name for box in boxes for name in box)
+    return {name: sorted({tuple(interval) for box in boxes for interval in box.get(name, ())}) for name in names}

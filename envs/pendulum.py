@@ -1,0 +1,59 @@
+"""The pendulum of CaDM's benchmark (Lee et al., 2020)."""
+
+from math import cos, pi, sin
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from .family import Family, Parameter, Split, Task, points
+
+DT, MAX_TORQUE, MAX_SPIN = 0.05, 2.0, 8.0
+
+
+class PendulumEnv(gym.Env):
+    """It starts hanging down; angle 0 is upright."""
+
+    def __init__(self, mass: float, length: float) -> None:
+        self.mass, self.length = mass, length
+        limits = np.array([1, 1, MAX_SPIN], np.float32)
+        self.observation_space = gym.spaces.Box(-limits, limits)
+        self.action_space = gym.spaces.Box(-MAX_TORQUE, MAX_TORQUE, (1,), np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.angle, self.spin = pi + self.np_random.uniform(-pi / 8, pi / 8), self.np_random.uniform(-0.2, 0.2)
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        torque, from_upright = min(max(float(action[0]), -MAX_TORQUE), MAX_TORQUE), (self.angle + pi) % (2 * pi) - pi
+        reward = -(from_upright**2 + 0.1 * self.spin**2 + 0.001 * (torque / MAX_TORQUE) ** 2)
+        spin = self.spin + (15 * sin(self.angle) / self.length + 3 * torque / (self.mass * self.length**2)) * DT
+        self.angle, self.spin = self.angle + spin * DT, min(max(spin, -MAX_SPIN), MAX_SPIN)
+        return self._observe(), reward, False, False, {}
+
+    def _observe(self) -> np.ndarray:
+        return np.array([cos(self.angle), sin(self.angle), self.spin], np.float32)
+
+
+def _one_of_each(low: list[tuple[float, float]], high: list[tuple[float, float]]) -> list[dict]:
+    return [{"mass": low, "length": high}, {"mass": high, "length": low}]
+
+
+class Pendulum(Family):
+    summary = "A pendulum swings up and balances; its mass and length vary"
+    parameters = {"mass": Parameter(scale=True), "length": Parameter(scale=True)}
+    _train = dict.fromkeys(parameters, points(*(hundredths / 100 for hundredths in range(75, 126, 5))))
+    splits = {
+        "ood": Split(
+            _train,
+            _one_of_each(points(0.5, 0.7), points(1.3, 1.5)),
+            further={"extreme": _one_of_each(points(0.2, 0.4), points(1.6, 1.8))},
+        ),
+        "paper": Split(_train),
+    }
+    alive_between = {}
+    obs_names = ("cos_angle", "sin_angle", "spin")
+
+    def make(self, task: Task) -> gym.Env:
+        return PendulumEnv(task["mass"].item(), task["length"].item())
