@@ -3,6 +3,7 @@
 # make test                             every test; ARGS go to pytest
 # make lint                             ruff, and mypy on the built package
 # make bench                            the benchmarks, on the run that `make train` leaves
+# make experts                          the behaviour policies and oracles that ship in the package; ARGS name families
 # make pretrained                       the model that ships in the package, from that run
 
 PYTHON ?= python3
@@ -12,7 +13,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 INSTALL := $(PIP) install --constraint constraints.txt
 
-.PHONY: train test lint bench pretrained
+.PHONY: train test lint bench experts pretrained
 .NOTPARALLEL:
 
 train: .venv/train.stamp
@@ -23,6 +24,9 @@ test: .venv/test.stamp
 
 bench: .venv/test.stamp train
 	$(BIN)/python -m benchmarks
+
+experts: .venv/test.stamp
+	$(BIN)/python results/ship_experts.py $(ARGS)
 
 pretrained: train
 	$(BIN)/python results/ship_model.py

@@ -36,13 +36,13 @@ def train(
     `settings` are those of a config file, with a dict for a section: `env="point_goal", model={"updates": 500}`.
     """
     from .pipeline import train as pipeline
-    from .pipeline.sources import FROM_PYTHON, run_config
+    from .pipeline.sources import FROM_PYTHON, resumed_config
     from .report.page import write_report
 
     arrays = None if isinstance(data, str | os.PathLike) else data
     source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(data)}
     resources = pipeline.Resources(workers, ray_address, device, quiet)
-    pipeline.train(run_config(settings, source), Path(out), resources, arrays, allow_pickle)
+    pipeline.train(resumed_config(Path(out), settings, source), Path(out), resources, arrays, allow_pickle)
     with sole_writer(Path(out)):
         write_report(Path(out))
     return load(out, device)

@@ -47,7 +47,8 @@ class Train(Configured):
     """Seeds learning and evaluation; 0 if not given. All seeds share their data."""
     method: str | None = None
     """unicorn-ss (the default), unicorn-sup, focal, corro, csro, supervised or your own module:Class;
-    or, always model-free, unicorn-ss-dt, unicorn-sup-dt, focal-dt, prompt-dt or macaw."""
+    or, always model-free, unicorn-ss-dt, unicorn-sup-dt, focal-dt, prompt-dt or macaw;
+    or pooled, the meta-model and its planners with no task vector."""
     model_free: bool = False
     """Train no meta-model: act on the encoder's z alone, as in the paper."""
     quality: Quality | None = None
@@ -64,7 +65,7 @@ class Train(Configured):
 
 @dataclass(frozen=True, kw_only=True)
 class Collect(Configured):
-    """Train behaviour policies and oracles, and write their logs to a folder."""
+    """Write a family's logs, behaviour policies and oracles to a folder."""
 
     out: Path
     """The folder to write."""

@@ -8,14 +8,14 @@ from typing import Any
 
 from . import cli
 from .collect.collector import complete
-from .collect.dataset import MANIFEST, Dataset, mismatches
+from .collect.dataset import MANIFEST, Dataset, collected_with, mismatches
 from .collect.simulators import action_bounds
 from .config import Config
-from .config_files import Table, assignments, build_config, overlay, read_table
+from .config_files import TRAINED, Table, assignments, build_config, overlay, read_table
 from .errors import MetamodelError
 from .pipeline import train as pipeline
 from .pipeline.run import stored_config
-from .pipeline.sources import run_config
+from .pipeline.sources import resumed_config, run_config
 from .progress import Progress
 from .report.terminal import print_families, print_results, print_sheets
 from .storage import read_json, replacing, sole_writer, write_json
@@ -26,11 +26,12 @@ EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
 def train(flags: cli.Train) -> None:
     given = _given(seed=flags.seed, method=flags.method, data=flags.data and str(flags.data))
     given |= _given(model_free=flags.model_free or None, quality=flags.quality)
-    config = run_config(*_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)})
+    tables = *_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)}
+    config = run_config(*tables)
     _find_users_modules(config)
     folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or Path(config.data).name)
     resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device)
-    pipeline.train(config, folder, resources, allow_pickle=flags.allow_pickle)
+    pipeline.train(resumed_config(folder, *tables), folder, resources, allow_pickle=flags.allow_pickle)
     report(cli.Report(folder))
 
 
@@ -54,7 +55,8 @@ def evaluate(flags: cli.Evaluate) -> None:
 
 
 def collect(flags: cli.Collect) -> None:
-    config = build_config(*_tables(flags))
+    began = (flags.out / MANIFEST).exists() and collected_with(flags.out)["collect"]["policies"] == "trained"
+    config = build_config(TRAINED if began else {}, *_tables(flags))
     if not config.env:
         raise MetamodelError("collect needs --env (see `metamodel envs`)")
     _find_users_modules(config)
@@ -86,7 +88,8 @@ def study(flags: cli.Study) -> None:
     from .study.record import Record
     from .study.running import run_study
 
-    plan, out = read_study(find_study(flags.file)), flags.out or Path("runs") / flags.file.stem
+    out = flags.out or Path("runs") / flags.file.stem
+    plan = read_study(find_study(flags.file), out)
     for cell in plan.cells:
         _find_users_modules(cell.config)
     if flags.dry_run:
@@ -102,11 +105,11 @@ def report(flags: cli.Report) -> None:
     from .report.page import write_report
     from .report.study_cells import STUDY_FILE, read_groups
     from .report.study_page import write_study_report
-    from .report.study_tables import missing_sheet, summary_sheet
+    from .report.study_tables import controls_sheet, missing_sheet, summary_sheet
 
     if (flags.run / STUDY_FILE).exists():
         groups = read_groups(flags.run)
-        print_sheets(summary_sheet(groups), missing_sheet(groups))
+        print_sheets(summary_sheet(groups), controls_sheet(groups), missing_sheet(groups))
         with sole_writer(flags.run):
             print(f"report: {write_study_report(flags.run)}")
         return

@@ -23,13 +23,15 @@ class TaskSettings:
     """Seeds the task draws. The run's own seed leaves them alone, so runs share their data."""
     train_count: Annotated[int, (2, 10_000)] = 20
     test_count: Annotated[int, (2, 10_000)] = 20
-    """In-range test tasks, and as many OOD ones."""
+    """In-range test tasks, and as many from each test range."""
     validation_count: Annotated[int, (2, 10_000)] = 10
     """In-range tasks on which the default planner is chosen and the warning is calibrated."""
     train: Ranges = field(default_factory=dict)
     """Training intervals for each parameter, laid over the split's."""
     ood: Ranges = field(default_factory=dict)
     """OOD intervals for each parameter, in place of the split's."""
+    further: dict[str, Ranges | tuple[Ranges, ...]] = field(default_factory=dict)
+    """More test ranges by name, each written like `ood`, or as a list of alternatives that move all they name."""
     move_all: bool = False
     """An OOD task moves every parameter in `ood`, instead of one."""
     tied: bool = False
@@ -38,13 +40,16 @@ class TaskSettings:
 
 @dataclass(frozen=True)
 class CollectSettings:
+    policies: Literal["shipped", "trained"] = "shipped"
+    """Roll out the behaviour policies in the package, or train a SAC on the training tasks and log its replay.
+    It becomes `trained` where none ship for the training range, or if only settings of that SAC are given."""
     seed: Natural = 0
     steps: Count = 600_000
     """Simulator steps over all training tasks. All of them are logged."""
     oracle_steps: Count = 120_000
-    """Further steps of the behaviour policy's learner on the in-range test tasks."""
+    """Where no oracle ships: further steps of the behaviour policy's learner on the in-range test tasks."""
     ood_oracle_steps: Count = 120_000
-    """The same for the OOD tasks."""
+    """The same for the tasks of each test range."""
     checkpoints: Count = 10
     steps_per_update: Count = 8
     start_entropy: float = 0.3
@@ -172,6 +177,8 @@ class EvaluationSettings:
     planners: tuple[Planner, ...] = ("policy", "guided", "mpc")
     repeats: Count = 1
     """Scored episodes in each task."""
+    controls: bool = True
+    """Also score the default planner with no context, and with another task's."""
     few_shot: bool = True
     """Also score an agent that is given no context on the OOD tasks (the in-range ones if there are none)."""
     episodes: Natural = 0

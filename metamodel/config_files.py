@@ -12,13 +12,18 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 
 import tomli_w
 
-from .config import BACKBONES, Config, Planner
+from .config import BACKBONES, Config, Planner, Ranges
 from .errors import MetamodelError
 from .versions import FORMAT_VERSION, check_version
 
 Table = dict[str, Any]
 Settings = TypeVar("Settings")
 MODEL_FREE = {"model_free": True, "evaluation": {"planners": ["policy"]}}
+POOLED = {"policy": {"imagined_share": 0}, "adapt": {"fit": False, "mirror": False, "dyna_updates": 0}}
+TRAINED = {"collect": {"policies": "trained"}}
+SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
+# Settings that format version 1 lacked, with the values that its runs and datasets had in effect.
+SINCE_VERSION_1 = TRAINED | {"tasks": {"further": {}}, "evaluation": {"controls": True}}
 KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}
 
 
@@ -29,7 +34,20 @@ def read_table(path: Path) -> Table:
         raise MetamodelError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise MetamodelError(f"cannot read {path}: {error}") from error
-    check_version(path, table.pop("format_version", FORMAT_VERSION))
+    check_version(path, version := table.pop("format_version", FORMAT_VERSION))
+    return upgraded(table) if version == 1 else table
+
+
+def upgraded(stored: Table) -> Table:
+    """A config that may have been stored before there were shipped policies."""
+    return stored | {"collect": TRAINED["collect"] | stored.get("collect", {})}
+
+
+def identity(config: Config) -> Table:
+    """The settings to name a run or a dataset by. Those that version 1 could have had keep their old names."""
+    table = asdict(config)
+    for name, values in SINCE_VERSION_1.items():
+        table[name] = {key: value for key, value in table[name].items() if (key, value) not in values.items()}
     return table
 
 
@@ -51,23 +69,40 @@ def assignments(texts: Sequence[str]) -> list[Table]:
 
 
 def build_config(*tables: Table) -> Config:
-    """Later tables win. A family's file has tables `when.model_free` and `when.PRESET` for those cases alone."""
+    """Later tables win. A family's file has a table `when.CASE` for each of the cases below, and for each preset."""
     asked = overlay(Config(), *tables)
     asked = overlay(Config(model_free=asked.method in BACKBONES), *tables)
     family, preset = _shipped("families", asked.env), _shipped("presets", asked.preset)
-    when = family.pop("when", {})
-    config = overlay(Config(), family, *([MODEL_FREE, when.get("model_free", {})] if asked.model_free else []))
+    when, trains = family.pop("when", {}), _trains_collector(asked, tables)
+    tables = (*tables, TRAINED) if trains else tables
+    cases = {"trained": trains, "paper_split": asked.split == "paper", "model_free": asked.model_free}
+    config = overlay(
+        Config(), family, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {}
+    )
+    config = overlay(config, *(when.get(case, {}) for case, holds in cases.items() if holds))
     if preset.pop("only_lowers", False):
         preset = _lowering(preset, asdict(config))
     config = overlay(config, preset, when.get(asked.preset, {}), *tables)
     if config.method in BACKBONES and not config.model_free:
         raise MetamodelError(f"{config.method} has no critic to plan with, so it can only run model-free")
+    if config.method == "pooled" and config.model_free:
+        raise MetamodelError("pooled is the meta-model without its task vector, so it cannot run model-free")
     if config.quality != "all" and (config.collect.checkpoints < 3 or not config.env):
         raise MetamodelError(
             "--quality cuts the collector's logs by checkpoint: it needs --env and 3 checkpoints or more"
         )
     check_planners(config, config.evaluation.planners)
     return config
+
+
+def _trains_collector(asked: Config, tables: Sequence[Table]) -> bool:
+    given = {key for table in tables for key in table.get("collect", {})}
+    ships = f"{asked.env}-train.safetensors" in {
+        file.name for file in (files("metamodel.configs") / "experts").iterdir()
+    }
+    if not ships or asked.tasks.train or asked.tasks.tied:
+        return True
+    return asked.collect.policies == "trained" if "policies" in given else bool(given & SAC_SETTINGS)
 
 
 def check_planners(config: Config, planners: Sequence[str]) -> None:
@@ -139,7 +174,8 @@ def _checked(name: str, hint: Any, value: Any) -> Any:
     elif origin is dict:
         if not isinstance(value, dict):
             raise MetamodelError(f"{name} is a section of `parameter = [[low, high], ...]` lines, not {value!r}")
-        return {key: _intervals(f"{name}.{key}", intervals) for key, intervals in value.items()}
+        check = _intervals if hint == Ranges else _test_range
+        return {key: check(f"{name}.{key}", each) for key, each in value.items()}
     elif origin is tuple:
         if not (isinstance(value, list | tuple) and value):
             raise MetamodelError(f"{name} must be a list of one or more values, not {value!r}")
@@ -161,6 +197,12 @@ def _is_kind(value: Any, kind: type) -> bool:
         and isfinite(value)
         and (kind is float or value % 1 == 0)
     )
+
+
+def _test_range(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_checked(name, Ranges, alternative) for alternative in value)
+    return _checked(name, Ranges, value)
 
 
 def _intervals(name: str, value: Any) -> tuple[tuple[float, ...], ...]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .errors import MetamodelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_version(path: Path, version: object) -> None:

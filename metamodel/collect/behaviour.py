@@ -1,12 +1,13 @@
-"""Episodes by the collector's checkpoints: the contexts of each test condition, and the oracle's returns."""
+"""Episodes by a behaviour policy's checkpoints: logs, the contexts of each test condition, and the oracle's returns."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from ..data.logs import Transitions
 from ..planners.actor_critic import ActorCritic
-from ..seeds import seed_for, torch_rng
+from ..seeds import numpy_rng, seed_for, torch_rng
 from ..storage import Tensors, section
 from .sac import SacJob
 from .simulators import Act, Simulators, random_actions, returns
@@ -15,10 +16,17 @@ SCORED_EPISODES = 3
 
 
 def checkpoints(job: SacJob, state: Tensors) -> list[ActorCritic]:
-    nets = [job.new_policy() for _ in range(job.stages)]
+    nets = [job.new_policy() for _ in {name.split(".")[0] for name in section("checkpoint", state)}]
     for stage, net in enumerate(nets):
-        net.load_state_dict(section(f"checkpoint.{stage}", state))
+        net.load_state_dict(net.state_dict() | section(f"checkpoint.{stage}", state))  # shipped ones lack critics
     return nets
+
+
+def roll_out(job: SacJob, state: Tensors, lanes: range, stage: int) -> Transitions:
+    """[lanes, time]: what one checkpoint logs in some of the job's simulators."""
+    tasks, purpose = job.lanes[lanes], (job.settings.seed, "logs", lanes, stage)
+    act = behave(checkpoints(job, state), torch.full((len(tasks),), stage), job.features[tasks], torch_rng(*purpose))
+    return Simulators(job.family, job.tasks[tasks]).run(act, job.stage_length, numpy_rng(*purpose))
 
 
 def behave(nets: Sequence[ActorCritic], chosen: Tensor, features: Tensor, noise: torch.Generator | None = None) -> Act:
@@ -45,9 +53,11 @@ def reference_returns(job: SacJob, state: Tensors) -> Tensors:
     def play(act: Act, episode: object) -> Tensor:
         return returns(simulators.episodes(act, [seed_for(job.settings.seed, job.name, episode, i) for i in lanes]))
 
-    tried = [play(behave([net], torch.zeros(len(lanes), dtype=torch.long), job.features), "pick") for net in nets]
+    best = torch.zeros(len(lanes), dtype=torch.long)
+    if len(nets) > 1:
+        best = torch.stack([play(behave([net], best, job.features), "pick") for net in nets]).argmax(0)
     actors = {
-        "oracle": behave(nets, torch.stack(tried).argmax(0), job.features),
+        "oracle": behave(nets, best, job.features),
         "random": random_actions(job.family, torch_rng(job.settings.seed, job.name, "random")),
     }
     return {

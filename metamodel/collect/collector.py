@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from filelock import Timeout
 
 from ..data.logs import Logs, Transitions
+from ..planners.learner import Learner
 from ..progress import Progress
 from ..storage import Tensors, nested, read_tensors, section, write_json, write_tensors
 from ..workers import Workers
-from .behaviour import reference_returns
+from .behaviour import reference_returns, roll_out
 from .dataset import MANIFEST, REMEDY, Dataset
 from .sac import SacJob, train_stage
+from .shipped import behaviour_path, read_checkpoints
+
+JOB_LANES = 50  # simulators in one job; fixed, so that the logs do not depend on the number of workers
 
 
 def complete(dataset: Dataset, workers: Workers, progress: Progress) -> None:
@@ -35,11 +40,12 @@ def completing(dataset: Dataset, workers: Workers, progress: Progress) -> Iterat
         except Timeout:
             progress.say(f"data: waiting for another run that is collecting {dataset.folder}")
             locked.enter_context(lock.acquire())
-        if "train" in dataset.missing():
+        if "train" in dataset.missing() and dataset.is_shipped:
+            _log_shipped_policies(dataset, workers, progress)
+        elif "train" in dataset.missing():
             _Training(dataset, ["train"], {}, workers).finish(progress, "behaviour policies")
         write_json(dataset.folder / MANIFEST, dataset.manifest())
-        start = {key: value for key, value in dataset.policies("train").items() if "checkpoint" not in key}
-        oracles = _Training(dataset, dataset.missing(), start, workers)
+        oracles = _Training(dataset, dataset.missing(), _last_learner(dataset), workers)
 
         def tend() -> None:
             for name, state in workers.results(wait=False):
@@ -52,14 +58,45 @@ def completing(dataset: Dataset, workers: Workers, progress: Progress) -> Iterat
             oracles.finish(progress, "oracles")
 
 
+def _log_shipped_policies(dataset: Dataset, workers: Workers, progress: Progress) -> None:
+    job = dataset.job("train")
+    state, count = read_checkpoints(behaviour_path(dataset.config), job.stages), len(job.lanes)
+    groups = [range(first, min(first + JOB_LANES, count)) for first in range(0, count, JOB_LANES)]
+    names = [[f"logs {lanes.start} to {lanes.stop - 1}, checkpoint {k}" for k in range(job.stages)] for lanes in groups]
+    with progress.stage("data", len(groups) * job.stages) as advance:
+        shared, parts = (workers.share(job), workers.share(state)), {}
+        for lanes, row in zip(groups, names, strict=True):
+            for stage, name in enumerate(row):
+                workers.submit(name, roll_out, *shared, lanes, stage)
+        for name, part in workers.results():
+            parts[name] = part
+            advance(1)
+        replay = {
+            field: torch.cat([torch.cat([getattr(parts[name], field) for name in row], dim=1) for row in names])
+            for field in Transitions._fields
+        }
+        _store(dataset, job, state | nested("replay", replay))
+
+
+def _last_learner(dataset: Dataset) -> Tensors:
+    """What an oracle that does not ship starts from."""
+    if dataset.is_shipped:
+        return nested("learner", Learner(dataset.checkpoints("train")[-1], dataset.config.collect.learner).state_dict())
+    return {key: value for key, value in dataset.policies("train").items() if "checkpoint" not in key}
+
+
 class _Training:
-    """SAC on each named set of tasks, side by side."""
+    """SAC on each named set of tasks, side by side. A shipped oracle has one stage, in which it is scored."""
 
     def __init__(self, dataset: Dataset, names: Sequence[str], start: Tensors, workers: Workers) -> None:
         self.dataset, self.workers = dataset, workers
         self.jobs, self.stages = {name: dataset.job(name) for name in names}, dict.fromkeys(names, 0)
         for name, job in self.jobs.items():
             state = start
+            if path := dataset.shipped_path(name):
+                self.jobs[name] = replace(job, stages=1)
+                workers.submit(name, _scored, job, read_checkpoints(path, 1))
+                continue
             if (unfinished := _unfinished_path(dataset, name)).exists():
                 state, facts = read_tensors(unfinished, "collector", REMEDY)
                 self.stages[name] = facts["stage"]
@@ -88,8 +125,10 @@ class _Training:
 
 def _advance(job: SacJob, stage: int, state: Tensors) -> Tensors:
     state = train_stage(job, stage, state)
-    if job.name == "train" or stage + 1 < job.stages:
-        return state
+    return state if job.name == "train" or stage + 1 < job.stages else _scored(job, state)
+
+
+def _scored(job: SacJob, state: Tensors) -> Tensors:
     return nested("checkpoint", section("checkpoint", state)) | reference_returns(job, state)
 
 

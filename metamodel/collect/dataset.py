@@ -17,13 +17,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..config import Config
-from ..config_files import differences, overlay
+from ..config_files import differences, identity, overlay, upgraded
 from ..data.logs import Logs
 from ..envs.family import FamilyError
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
 from ..planners.actor_critic import ActorCritic
 from ..storage import Tensors, read_json, read_tensors
+from . import shipped
 from .behaviour import checkpoints
 from .benchmark import Benchmark
 from .quality import Cut, cut_by_quality
@@ -44,7 +45,7 @@ def cache_root() -> Path:
 
 def collected_with(folder: Path) -> dict:
     """The settings that made the dataset in `folder`, as a table of a run's config."""
-    return read_json(folder / MANIFEST)["config"]
+    return upgraded(read_json(folder / MANIFEST)["config"])
 
 
 def mismatches(folder: Path, config: Config) -> Iterator[str]:
@@ -62,27 +63,39 @@ class Dataset:
             self.config, self.benchmark = config, Benchmark.of(config)
         except FamilyError as error:
             raise MetamodelError(str(error)) from error
-        self.test_sets: list[str] = [name for name in ("iid", "ood") if name in self.benchmark.tasks]
+        self.test_sets: list[str] = ["iid", *self.benchmark.split.test_ranges]
+        self.is_shipped = config.collect.policies == "shipped"
         name = "".join(letter if letter.isalnum() else "_" for letter in config.env)
-        # Contacts differ between MuJoCo's versions, so one's logs are not another's.
+        # Trajectories drift apart between MuJoCo's versions, so one's logs are not another's.
         self.folder = folder or (cache or cache_root()) / f"{name}-{self.key}-mujoco{version('mujoco')}"
         self.logs_path = self.folder / LOGS_FILE
         self.is_learned_from = not config.data or folder is not None  # or the user brought logs of their own
 
     def job(self, name: str) -> SacJob:
         settings, benchmark = self.config.collect, self.benchmark
-        steps = {"train": settings.steps, "iid": settings.oracle_steps, "ood": settings.ood_oracle_steps}[name]
+        steps = {"train": settings.steps, "iid": settings.oracle_steps}.get(name, settings.ood_oracle_steps)
+        if self.is_shipped:
+            settings = replace(settings, learner=replace(settings.learner, width=shipped.WIDTH))
         stages = settings.checkpoints if name == "train" else min(ORACLE_STAGES, settings.checkpoints)
         return SacJob(name, benchmark.family, benchmark.tasks[name], benchmark.features(name), settings, steps, stages)
+
+    def shipped_path(self, name: str) -> Path | None:
+        """The file in the package that has a set's policies, if any."""
+        if not self.is_shipped:
+            return None
+        if name == "train":
+            return shipped.behaviour_path(self.config)
+        return shipped.oracle_path(self.config, self.benchmark, name)
 
     def policies_path(self, name: str) -> Path:
         if name == "train":
             return self.folder / "behaviour.safetensors"
-        job = self.job(name)
-        return self.folder / f"oracle-{name}-{_digest([job.tasks.round(9).tolist(), job.steps])}.safetensors"
+        job, path = self.job(name), self.shipped_path(name)
+        made_by = [job.tasks.round(9).tolist(), path.name if path else job.steps]
+        return self.folder / f"oracle-{name}-{_digest(made_by)}.safetensors"
 
     def policies(self, name: str) -> Tensors:
-        """A set's checkpoints; for `train` also its last learner, and for a test set its reference returns."""
+        """A set's checkpoints; for `train` also its learner, if any, and for a test set its reference returns."""
         return read_tensors(self.policies_path(name), "policies", REMEDY)[0]
 
     def checkpoints(self, name: str) -> list[ActorCritic]:
@@ -115,13 +128,15 @@ class Dataset:
 
     @cached_property
     def key(self) -> str:
-        settings = replace(self.config.collect, oracle_steps=0, ood_oracle_steps=0)
+        settings = identity(self.config)["collect"] | {"oracle_steps": 0, "ood_oracle_steps": 0}
         family = type(self.benchmark.family)
         # A user's own family is likely to be edited between runs.
         source = "" if family.__module__.startswith("metamodel.") else inspect.getsource(inspect.getmodule(family))  # type: ignore[arg-type]
         if self.config.env.startswith(GYM_PREFIX):
             source += self.benchmark.family.summary  # names the arrays that the tasks' numbers scale
-        return _digest([COLLECTOR_VERSION, source, self.benchmark.tasks["train"].round(9).tolist(), asdict(settings)])
+        for path in shipped.family_files(self.config.env) if self.is_shipped else ():
+            source += hashlib.sha256(path.read_bytes()).hexdigest()
+        return _digest([COLLECTOR_VERSION, source, self.benchmark.tasks["train"].round(9).tolist(), settings])
 
 
 def _digest(content: object) -> str:

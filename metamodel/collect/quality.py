@@ -12,7 +12,7 @@ from .sac import SacJob
 class Cut(NamedTuple):
     logs: Logs
     stages: list[int]
-    """The checkpoints that were being trained while those logs were made."""
+    """The checkpoints that made those logs."""
 
 
 def cut_by_quality(logs: Logs, job: SacJob, quality: Quality) -> Cut:

@@ -15,10 +15,11 @@ from ..config import CollectSettings
 from ..data.logs import Transitions
 from ..envs import Family
 from ..errors import MetamodelError
-from ..planners.actor_critic import ActorCritic, Batch
+from ..planners.actor_critic import ActorCritic
 from ..planners.learner import Learner
 from ..seeds import numpy_rng, torch_rng
 from ..storage import Tensors, nested, section
+from .replay import Replay
 from .simulators import Simulators, action_bounds, random_actions, stack_steps
 
 MIN_LANES = 20  # a few tasks each get several simulators, to keep the policy's batches worthwhile
@@ -53,11 +54,21 @@ class SacJob:
         return self.settings.start_entropy + done * (self.settings.learner.entropy - self.settings.start_entropy)
 
     def new_policy(self) -> ActorCritic:
-        obs, action = self.family.spaces
-        sizes = obs.shape[0], self.features.shape[1], action.shape[0], self.settings.learner.width
-        net = ActorCritic(*sizes, torch_rng(self.settings.seed, "behaviour weights"))
-        net.action_scaler.span(*action_bounds(self.family))
-        return net
+        generator = torch_rng(self.settings.seed, "behaviour weights")
+        return new_behaviour_policy(self.family, self.features.shape[1], self.settings.learner.width, generator)
+
+
+def new_behaviour_policy(family: Family, features: int, width: int, generator: torch.Generator) -> ActorCritic:
+    obs, action = family.spaces
+    net = ActorCritic(obs.shape[0], features, action.shape[0], width, generator)
+    net.action_scaler.span(*action_bounds(family))
+    return net
+
+
+def fit_obs_scaler(net: ActorCritic, obs: Tensor) -> None:
+    net.obs_scaler.fit(obs)
+    # Columns that hardly move as yet would swamp the rest once a policy does move them.
+    net.obs_scaler.std.clamp_(min=0.05 * net.obs_scaler.std.quantile(0.9).item())
 
 
 @torch.inference_mode()
@@ -70,13 +81,11 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
         learner.load_state_dict(section("learner", state))
     net, features, updates = learner.net, job.features[lanes], int(state.get("updates", 0))
     simulators = Simulators(job.family, job.tasks[lanes])
-    for lane in range(len(lanes)):
-        simulators.reset(lane, int(seeds.integers(2**31)))
+    simulators.restart([True] * len(lanes), seeds)
 
     def advance(action: Tensor) -> Transitions:
         step = simulators.step(action)
-        for lane in np.flatnonzero(step.terminated | step.truncated):
-            simulators.reset(int(lane), int(seeds.integers(2**31)))
+        simulators.restart((step.terminated | step.truncated).numpy(), seeds)
         return step
 
     def explore() -> Tensor:
@@ -92,18 +101,18 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
         warm_up, uniform = min(job.family.episode_steps, length // 2), random_actions(job.family, generator)
         known = stack_steps([advance(explore() if state else uniform(features)) for _ in range(warm_up)])
         if not state:
-            net.obs_scaler.fit(known.obs.flatten(0, 1))
-            # Columns that random actions hardly move would swamp the rest once a policy does move them.
-            net.obs_scaler.std.clamp_(min=0.05 * net.obs_scaler.std.quantile(0.9).item())
-    replay = Replay(known, (stage + 1) * length, features, job.family)
+            fit_obs_scaler(net, known.obs.flatten(0, 1))
+    replay = Replay(job.family, len(lanes), (stage + 1) * length)
+    replay.set_tasks(features)
+    replay.add(known)
 
     total = job.stages * length
-    while replay.filled < replay.capacity:
-        replay.add(advance(explore()))
-        due = [(replay.filled - lag) * len(lanes) // settings.steps_per_update for lag in (0, 1)]
+    while replay.added < replay.capacity:
+        replay.add(advance(explore()).rows((slice(None), None)))
+        due = [(replay.added - lag) * len(lanes) // settings.steps_per_update for lag in (0, 1)]
         for _ in range(due[0] - due[1]):
             batch = replay.sample(settings.learner.batch, settings.lookahead, settings.learner.discount, generator)
-            learner.update(batch, updates, generator, slowdown=min(1, 0.1 + 3 * (1 - replay.filled / total)))
+            learner.update(batch, updates, generator, slowdown=min(1, 0.1 + 3 * (1 - replay.added / total)))
             updates += 1
     if not net.actor.flat.isfinite().all():
         raise MetamodelError(DIVERGED)
@@ -116,40 +125,3 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
         **nested("replay", replay.data._asdict()),
         "updates": torch.tensor(updates),
     }
-
-
-class Replay:
-    """Transitions as [lanes, time], sampled with multi-step returns."""
-
-    def __init__(self, known: Transitions, capacity: int, features: Tensor, family: Family) -> None:
-        self.posture_cost = family.posture_cost
-        self.capacity, self.filled, self.features = capacity, known.reward.shape[1], features
-        self.data = Transitions(*(column.new_zeros(len(column), capacity, *column.shape[2:]) for column in known))
-        for column, start in zip(self.data, known, strict=True):
-            column[:, : self.filled] = start
-        self._arrays = [column.numpy() for column in self.data]
-        self._flat = [array.reshape(-1, *array.shape[2:]) for array in self._arrays]
-        self._costs = self.posture_cost(self.data.next_obs.numpy()).astype(np.float32)
-
-    def add(self, step: Transitions) -> None:
-        for array, column in zip(self._arrays, step, strict=True):
-            array[:, self.filled] = column.numpy()
-        self._costs[:, self.filled] = self.posture_cost(step.next_obs.numpy())
-        self.filled += 1
-
-    def sample(self, count: int, lookahead: int, discount: float, generator: torch.Generator) -> Batch:
-        """Each row spans `lookahead` steps, or fewer where its episode or the replay ends."""
-        obs, action, reward, next_obs, terminated, truncated = self._flat
-        draws = torch.randint(len(self.features) * self.filled, (count,), generator=generator).numpy()
-        lane, time = np.divmod(draws, self.filled)
-        first = lane * self.capacity + time
-        cost = self._costs.ravel()
-        last, total, weight = first.copy(), reward[first] - cost[first], np.ones(count, np.float32)
-        for ahead in range(1, lookahead):
-            goes_on = ~(terminated[last] | truncated[last]) & (time + ahead < self.filled)
-            last += goes_on
-            weight[goes_on] *= discount
-            total += goes_on * weight * (reward[last] - cost[last])
-        task, bootstrap = self.features.numpy()[lane], weight * ~terminated[last]
-        columns = obs[first], task, action[first], total, next_obs[last], bootstrap, np.zeros_like(total)
-        return Batch(*map(torch.from_numpy, columns))

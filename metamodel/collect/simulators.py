@@ -23,6 +23,10 @@ class Simulators:
     def reset(self, lane: int, seed: int) -> None:
         self.obs[lane], self.ages[lane] = self.envs[lane].reset(seed=seed)[0], 0
 
+    def restart(self, which: Sequence[bool] | np.ndarray, rng: np.random.Generator) -> None:
+        for lane in np.flatnonzero(which):
+            self.reset(int(lane), int(rng.integers(2**31)))
+
     def step(self, action: Tensor, running: np.ndarray | None = None) -> Transitions:
         """One row a task. Rows of tasks that are not `running` hold no step."""
         actions, obs = action.numpy(), self.obs.copy()
@@ -61,6 +65,17 @@ class Simulators:
             running = running & ~(step.terminated | step.truncated).numpy()
         lanes = stack_steps(steps)
         return [lanes.rows((lane, slice(length))) for lane, length in enumerate(lengths)]
+
+    @torch.no_grad()
+    def run(self, act: Act, length: int, rng: np.random.Generator) -> Transitions:
+        """[tasks, length]: episodes back to back, of which the last may be cut short."""
+        steps, ended = [], np.ones(len(self.envs), bool)
+        for _ in range(length):
+            self.restart(ended, rng)
+            steps.append(self.step(act(torch.from_numpy(self.obs))))
+            ended = (steps[-1].terminated | steps[-1].truncated).numpy()
+        steps[-1] = steps[-1]._replace(truncated=~steps[-1].terminated)
+        return stack_steps(steps)
 
 
 def stack_steps(steps: Sequence[Transitions]) -> Transitions:

@@ -39,8 +39,11 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def task_vectors(self, contexts: Sequence[Transitions]) -> Tensor:
-        unknown = self.domain.moving.new_zeros(self.config.model.z_size)
-        return torch.stack([self.encode(context) if context.size else unknown for context in contexts])
+        return torch.stack([self.encode(context) if context.size else self.average_task() for context in contexts])
+
+    def average_task(self) -> Tensor:
+        """[z]"""
+        raise NotImplementedError
 
 
 class ZPolicy(Backbone):
@@ -55,6 +58,9 @@ class ZPolicy(Backbone):
         """Objectives spread z very differently, and a policy is slow to notice a narrow input."""
         self.scaler.mean.copy_(z.mean(0))
         self.scaler.std.fill_(z.var(0).sum().sqrt().clamp(min=1e-3) / Z_RADIUS)
+
+    def average_task(self) -> Tensor:
+        return self.scaler.mean
 
     def agent(self, contexts: Sequence[Transitions]) -> Agent:
         return Policy([self.net], self.scaler(self.task_vectors(contexts)))

@@ -112,6 +112,9 @@ class Macaw(Backbone):
         """The step that the actor's latents take."""
         return (self._adapted(context) - self.actor.latents)[:3].flatten()
 
+    def average_task(self) -> Tensor:
+        return torch.zeros_like(self.actor.latents[:3]).flatten()
+
     def agent(self, contexts: Sequence[Transitions]) -> Agent:
         return MacawAgent(self, torch.stack([self._adapted(context) for context in contexts]))
 

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..config import Config, Planner
-from ..config_files import check_planners, overlay
+from ..config_files import check_planners, overlay, upgraded
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..model.domain import Domain
 from ..model.encoder import Encoder
-from ..model.gathering import Gatherer, Observer, checked_context
+from ..model.gathering import Gatherer, Observer, no_context, optional_context
 from ..model.meta_model import MODEL_FILE, MetaModel
 from ..planners.agent import Agent
 from ..storage import Tensors, read_tensors, section, write_tensors
@@ -41,14 +41,14 @@ class ModelFree:
 
     def condition(
         self,
-        obs: ArrayLike | Tensor,
-        action: ArrayLike | Tensor,
-        reward: ArrayLike | Tensor,
-        next_obs: ArrayLike | Tensor,
+        obs: ArrayLike | Tensor | None = None,
+        action: ArrayLike | Tensor | None = None,
+        reward: ArrayLike | Tensor | None = None,
+        next_obs: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
     ) -> Task:
-        context = checked_context(self.backbone.domain, obs, action, reward, next_obs, terminated)
-        return Task(context, self.encode(context)[None])
+        context = optional_context(self.backbone.domain, obs, action, reward, next_obs, terminated)
+        return Task(context, self.backbone.task_vectors([context]))
 
     def agent(self, dynamics: Task | None = None, planner: Planner | None = None, seed: int = 0) -> Agent:
         """In the task that `condition` returned. With none, the agent gathers its own context."""
@@ -70,7 +70,7 @@ class ModelFree:
 
     @staticmethod
     def from_stored(tensors: Tensors, facts: Mapping[str, Any], device: torch.device | str) -> "ModelFree":
-        config, domain = overlay(Config(), facts["config"]), Domain.shaped_like(section("domain", tensors))
+        config, domain = overlay(Config(), upgraded(facts["config"])), Domain.shaped_like(section("domain", tensors))
         stored, unused = section("encoder", tensors), torch.Generator()
         sizes = config.model.encoder_width, config.model.z_size
         encoder = Encoder(domain, *sizes, unused, "attention.flat" in stored) if stored else None
@@ -83,8 +83,7 @@ class OwnContextAgent(Gatherer):
     def __init__(self, model: ModelFree, tasks: int, seed: int) -> None:
         super().__init__(model.config, model.backbone.domain, tasks, seed)
         self.backbone = model.backbone
-        nothing = Transitions(*[torch.zeros(0)] * len(Transitions._fields))
-        self.inner = self.backbone.agent([nothing] * tasks)
+        self.inner = self.backbone.agent([no_context(self.domain)] * tasks)
 
     def record(self, step: Transitions, running: np.ndarray) -> None:
         super().record(step, running)

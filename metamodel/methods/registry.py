@@ -23,7 +23,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "csro": Csro,
     "supervised": Supervised,
 }
-WITHOUT_ENCODER = ("prompt-dt", "macaw")
+WITHOUT_ENCODER = ("prompt-dt", "macaw", "pooled")
 
 
 def find_objective(method: str) -> type[Objective] | None:
@@ -34,7 +34,7 @@ def find_objective(method: str) -> type[Objective] | None:
         return OBJECTIVES[method.removesuffix("-dt")]
     module, _, attribute = method.partition(":")
     if not (module and attribute) or module.startswith("."):
-        names = ", ".join([*OBJECTIVES, *BACKBONES])
+        names = ", ".join([*OBJECTIVES, *BACKBONES, "pooled"])
         raise MetamodelError(f"unknown method {method!r}; choose from {names} or module:Class")
     try:
         objective = getattr(import_module(module), attribute)

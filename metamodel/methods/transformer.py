@@ -16,7 +16,7 @@ from ..data.logs import Logs, Transitions
 from ..data.sampler import PolicySampler, Sampler, best_episodes, episode_returns, sums_to_go
 from ..model.domain import Domain
 from ..model.encoder import Encoder
-from ..model.gathering import Observer
+from ..model.gathering import Observer, no_context
 from ..planners.agent import Agent
 from ..planners.networks import Scaler, fast_dtype
 from ..seeds import global_seed
@@ -63,6 +63,9 @@ class Transformer(Backbone):
         if self.encoder:
             return super().encode(context)
         return self._attend(self.embed_task(self._prompt(context))[None])[0, -1]
+
+    def average_task(self) -> Tensor:
+        return self.anchors.mean(0) if self.encoder else self.encode(no_context(self.domain))
 
     def agent(self, contexts: Sequence[Transitions]) -> Agent:
         if not self.encoder:

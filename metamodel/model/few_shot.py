@@ -2,14 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-import torch
-
 from ..config import Planner
 from ..data.logs import Transitions
 from ..seeds import seed_for
-from .belief import Belief, Novelty
 from .conditioned import TaskDynamics
-from .gathering import Gatherer
+from .gathering import Gatherer, no_context
 
 if TYPE_CHECKING:
     from .meta_model import MetaModel
@@ -21,8 +18,7 @@ class FewShotAgent(Gatherer):
     def __init__(self, model: "MetaModel", planner: Planner, tasks: int, seed: int) -> None:
         super().__init__(model.config, model.world.domain, tasks, seed)
         self.model, self.planner = model, planner
-        average = torch.zeros(model.space.size, device=self.device)
-        self.beliefs = [Belief(average, False, Novelty(0, 0, 0), None)] * tasks
+        self.beliefs = [model.believe(no_context(self.domain))] * tasks
         self.nets = [model.policy] * tasks
         self._replan()
 

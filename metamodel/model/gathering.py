@@ -24,6 +24,20 @@ def checked_context(domain: Domain, *columns: ArrayLike | Tensor | None) -> Tran
     return rows.to(domain.moving.device)
 
 
+def optional_context(domain: Domain, *columns: ArrayLike | Tensor | None) -> Transitions:
+    """No columns at all make a context of no rows."""
+    if all(column is None for column in columns):
+        return no_context(domain)
+    if absent := [name for name, column in zip(Transitions._fields[:4], columns, strict=False) if column is None]:
+        raise MetamodelError(f"the context lacks {' and '.join(absent)}; give all four arrays, or none")
+    return checked_context(domain, *columns)
+
+
+def no_context(domain: Domain) -> Transitions:
+    obs, action = (domain.moving.new_zeros(0, size) for size in (domain.obs_size, domain.action_size))
+    return Transitions(obs, action, obs[:, 0], obs, obs[:, 0].bool(), obs[:, 0].bool())
+
+
 class Observer(Agent):
     """Call `observe` after each step."""
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..config import Config, Planner
-from ..config_files import check_planners, overlay
+from ..config_files import check_planners, overlay, upgraded
 from ..data.logs import Logs, Transitions
 from ..errors import MetamodelError
 from ..planners.actor_critic import ActorCritic
@@ -21,13 +21,13 @@ from ..planners.mpc import MPC
 from ..seeds import seed_for, torch_rng
 from ..storage import Tensors, nested, section, write_tensors
 from .adaptation import adapt
-from .belief import Belief, Familiar
+from .belief import Belief, Familiar, Novelty
 from .conditioned import TaskDynamics
 from .domain import Domain
 from .experience import Experience, new_policy
 from .few_shot import FewShotAgent
 from .frames import MirroredPolicy
-from .gathering import checked_context
+from .gathering import optional_context
 from .inference import infer
 from .task_space import TaskSpace
 from .world import Structure, WorldModel
@@ -52,14 +52,17 @@ class MetaModel:
 
     def condition(
         self,
-        obs: ArrayLike | Tensor,
-        action: ArrayLike | Tensor,
-        reward: ArrayLike | Tensor,
-        next_obs: ArrayLike | Tensor,
+        obs: ArrayLike | Tensor | None = None,
+        action: ArrayLike | Tensor | None = None,
+        reward: ArrayLike | Tensor | None = None,
+        next_obs: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
     ) -> TaskDynamics:
-        """The dynamics of the task that these transitions [T, dim] came from. Warns if it is out of its depth."""
-        context = checked_context(self.world.domain, obs, action, reward, next_obs, terminated)
+        """The dynamics of the task that these transitions [T, dim] came from. Warns if it is out of its depth.
+
+        With no transitions, those of the average training task.
+        """
+        context = optional_context(self.world.domain, obs, action, reward, next_obs, terminated)
         dynamics = self.dynamics([self.believe(context)])
         if dynamics.novelty.out_of_depth:
             message = f"this task is unlike the training tasks (novelty {dynamics.novelty.score:.1f}, familiar up to 1)"
@@ -85,6 +88,8 @@ class MetaModel:
         return self.world.encode(context)
 
     def believe(self, context: Transitions, frame: int = 0) -> Belief:
+        if not context.size:
+            return Belief(torch.zeros_like(self.space.anchors[0]), False, Novelty(0, 0, 0), None)
         return infer(self.world, self.space, context, self.config.adapt, self.familiar, frame)
 
     def dynamics(self, beliefs: Sequence[Belief]) -> TaskDynamics:
@@ -127,7 +132,7 @@ class MetaModel:
 
     @staticmethod
     def from_stored(tensors: Tensors, facts: Mapping[str, Any], device: torch.device | str) -> "MetaModel":
-        config, unused = overlay(Config(), facts["config"]), torch.Generator()
+        config, unused = overlay(Config(), upgraded(facts["config"])), torch.Generator()
         domain, (tasks, size) = Domain.shaped_like(section("world.domain", tensors)), tensors["space.anchors"].shape
         attends = "world.encoder.attention.flat" in tensors
         world = WorldModel(domain, Structure(*facts["structure"]), config.model, unused, attends)

@@ -1,6 +1,7 @@
 """Run the trials of every test condition on the workers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,29 @@ from .run import Run
 from .trials import Record, Trial, few_shot, with_context
 
 BATCH = 10  # tasks planned for at once; fixed, so that results do not depend on the number of workers
-TASK_SETS = {"iid": "iid", "behavior_ood": "iid", "task_ood": "ood", "validation": "validation"}
 
 Job = tuple[Callable[..., list[Record]], Trial, *tuple[Any, ...]]
 
 
+def task_set(condition: str) -> str:
+    return "iid" if condition == "behavior_ood" else condition.removeprefix("task_")
+
+
+def conditions_of(dataset: Dataset) -> list[str]:
+    return ["iid", "behavior_ood", *(f"task_{name}" for name in dataset.test_sets[1:])]
+
+
+def hardest(conditions: Sequence[str]) -> str:
+    """Where the few-shot agent is tried."""
+    return "task_ood" if "task_ood" in conditions else conditions[-1]
+
+
 def trials(dataset: Dataset, condition: str, seed: int) -> list[Trial]:
-    name, benchmark = TASK_SETS[condition], dataset.benchmark
+    name, benchmark = task_set(condition), dataset.benchmark
     training = dataset.checkpoints("train")
     # An oracle goes on from the last training checkpoint, so the earlier ones are its past as well.
-    own = training + (dataset.checkpoints(name) if name in dataset.test_sets else [])
+    has_oracle = name in dataset.test_sets and not (name == "iid" and dataset.is_shipped)
+    own = training + (dataset.checkpoints(name) if has_oracle else [])
     if dataset.config.quality != "all":
         own = [training[stage] for stage in dataset.cut.stages]
     tasks, features = benchmark.tasks[name], benchmark.features(name)
@@ -48,13 +62,15 @@ def evaluate(
 ) -> dict[str, list[Record]]:
     """Each condition's records, one a task."""
     settings, seed = model.config.evaluation, model.config.seed
-    conditions = [condition for condition, name in TASK_SETS.items() if name in dataset.test_sets]
+    conditions = conditions_of(dataset)
     batches = {condition: trials(dataset, condition, seed) for condition in reversed(conditions)}
     jobs: dict[str, list[Job]] = {}
     if model.default_planner in planners and (settings.few_shot or settings.episodes):
-        hardest = batches[conditions[-1]]
-        jobs["few_shot"] = [(few_shot, trial, model.default_planner, settings.episodes) for trial in hardest]
-    jobs |= {condition: [(with_context, trial, planners) for trial in some] for condition, some in batches.items()}
+        some = batches[hardest(conditions)]
+        jobs["few_shot"] = [(few_shot, trial, model.default_planner, settings.episodes) for trial in some]
+    stand_in = batches["behavior_ood"][0] if settings.controls else None
+    for condition, some in batches.items():
+        jobs[condition] = [(with_context, replace(trial, stand_in=stand_in), planners) for trial in some]
     return run_jobs(run, "evaluation", model, jobs, workers)
 
 

@@ -43,6 +43,8 @@ def learn_model(
 
     train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam)
     world.requires_grad_(False).zero_grad()
+    if structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
+        return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
     generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
     z = torch.cat([world.encode(sampler.rows(some, 2048, generator)) for some in tasks.split(CHECKED_TASKS)])
     return world, TaskSpace.of(world, z, sampler.rows(tasks, 64, generator))
@@ -60,6 +62,8 @@ def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
 
 def _structure(run: Journal, domain: Domain, logs: Logs) -> Structure:
     settings = run.config.model
+    if run.config.method == "pooled":
+        return Structure("shared", "shared")
     if settings.structure == "concatenated":
         return Structure("free", "free")
     if not (errors := run.restore("structure")[1]):

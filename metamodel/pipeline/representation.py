@@ -9,7 +9,7 @@ import torch
 from ..collect.dataset import Dataset
 from ..data.sampler import Spans
 from ..methods.model_free import Trained
-from .evaluate import TASK_SETS
+from .evaluate import task_set
 from .trials import Record
 
 PROBE_EPISODES = 160  # evenly spaced through the training tasks' logs
@@ -17,7 +17,7 @@ RIDGES = np.logspace(-4, 3, 15)
 
 
 def diagnose(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Record]]) -> dict[str, Any]:
-    z = {name: np.array([record["z"] for record in some]) for name, some in records.items() if name in TASK_SETS}
+    z = {name: np.array([record["z"] for record in some]) for name, some in records.items() if name != "few_shot"}
     both = np.concatenate([z["iid"], z["behavior_ood"]])
     axes = np.linalg.svd(both - both.mean(0), full_matrices=False)[2][:2]
     # The true parameters of a user's own logs are unknown.
@@ -61,7 +61,7 @@ def _probe_scores(model: Trained, dataset: Dataset, z: Mapping[str, np.ndarray])
     groups = logs.task_of(starts).numpy() if logs.task_count >= 8 else np.arange(len(starts))
     predicted = linear_probe(known.double().numpy(), truth, groups, np.concatenate(list(z.values())))
     errors = {
-        name: np.square(part - benchmark.features(TASK_SETS[name]).numpy()).mean()
+        name: np.square(part - benchmark.features(task_set(name)).numpy()).mean()
         for name, part in zip(z, np.split(predicted, len(z)), strict=True)
     }
     return {name: float(1 - error / max(truth.var(0).mean(), 1e-12)) for name, error in errors.items()}

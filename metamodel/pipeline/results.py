@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..collect.dataset import Dataset
-from ..envs.tasks import distance_from_training
+from ..envs.tasks import distance_from_training, merged
 from ..methods.model_free import Trained
 from ..model.meta_model import MetaModel
 from ..model.quality import HORIZONS
-from .evaluate import TASK_SETS
+from .evaluate import conditions_of, hardest, task_set
 from .representation import diagnose
 from .trials import Record
 
@@ -39,7 +39,7 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
             for name, some in with_context.items()
         },
         "warning_auroc": None,
-        "representation": diagnose(model, dataset, records) if dataset else None,
+        "representation": diagnose(model, dataset, records) if dataset and config.method != "pooled" else None,
     }
     if isinstance(model, MetaModel):
         results["structure"] = model.world.structure._asdict()
@@ -48,16 +48,39 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
     if dataset:
         family, split = dataset.benchmark.family, dataset.benchmark.split
         for name, fields in results["tasks"].items():
-            tasks = dataset.benchmark.tasks[TASK_SETS.get(name, name)]
+            tasks = dataset.benchmark.tasks[task_set(name)]
             fields["parameters"] = {key: values.round(5).tolist() for key, values in family.unpack(tasks).items()}
             fields["distance"] = distance_from_training(family, split, tasks).tolist()
-        results["ranges"] = {"train": dict(split.train), "ood": dict(split.ood)}
+        results["ranges"] = {"train": dict(split.train), "ood": {}} | {
+            name: merged(boxes) for name, boxes in split.test_ranges.items()
+        }
+        results["obs_names"] = list(family.obs_names)
         results["angles"] = [name for name, parameter in family.parameters.items() if parameter.angle]
     if "task_ood" in results["model"]:
         # Against `behavior_ood`, whose contexts come from the same policies: only the tasks differ.
         scores = (results["tasks"][name]["novelty_score"] for name in ("task_ood", "behavior_ood"))
         results["warning_auroc"] = auroc(*scores)
     return results
+
+
+def controls(returns: Sequence[float], oracle: Sequence[float], records: Sequence[Record]) -> dict[str, Any]:
+    """What the context was worth, from the same agent's returns in the same tasks without it."""
+    if "no_context_return" not in records[0]:
+        return {}
+    without = np.array([record["no_context_return"] for record in records])
+    (gain, gain_se), (gap, gap_se) = (paired_difference(np.array(each), without) for each in (returns, oracle))
+    return {
+        "no_context_return": fmean(without),
+        "wrong_context_return": fmean(record["wrong_context_return"] for record in records),
+        "context_gain": gain,
+        "context_gain_se": gain_se,
+        "gap_closed": gain / gap if abs(gap) > 2 * gap_se else None,
+    }
+
+
+def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    """The mean over tasks, and its standard error."""
+    return float((ours - theirs).mean()), float((ours - theirs).std(ddof=1) / len(ours) ** 0.5)
 
 
 def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float:
@@ -76,7 +99,7 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
     references = {name: dataset.policies(name) for name in dataset.test_sets}
 
     def row(condition: str, tasks_of: str, planner: str, returns: list[float], real_steps: list[int]) -> dict:
-        oracle, random = (references[TASK_SETS[tasks_of]][key].tolist() for key in ("oracle", "random"))
+        oracle, random = (references[task_set(tasks_of)][key].tolist() for key in ("oracle", "random"))
         span = fmean(oracle) - fmean(random)
         return {
             "env": config.env,
@@ -90,14 +113,14 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
             "random_return": fmean(random),
             "normalised_score": (fmean(returns) - fmean(random)) / span if span > 0 else None,
             "real_steps": fmean(real_steps),
-            "context": CONTEXTS.get(condition, CONTEXTS["few_shot"]),
+            "context": next(text for name, text in CONTEXTS.items() if condition.startswith(name)),
             "tasks": tasks_of,
             "task_returns": returns,
             "task_oracle_returns": oracle,
             "task_random_returns": random,
-        }
+        } | (controls(returns, oracle, records[tasks_of]) if planner == model.default_planner else {})
 
-    conditions = [name for name in TASK_SETS if name in records]
+    conditions = conditions_of(dataset)
     rows = [
         row(
             name,
@@ -112,7 +135,7 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
     played = records.get("few_shot", [])
     for before in range(len(played[0]["returns"]) if played else 0):
         returns, steps = [r["returns"][before] for r in played], [sum(r["lengths"][:before]) for r in played]
-        rows.append(row(f"few_shot_{before}", conditions[-1], model.default_planner, returns, steps))
+        rows.append(row(f"few_shot_{before}", hardest(conditions), model.default_planner, returns, steps))
     return rows
 
 
@@ -121,6 +144,7 @@ def _model_quality(records: Sequence[Record]) -> dict[str, Any]:
         known = [value for value in values if value is not None]
         return fmean(known) if known else None
 
+    curves = [record["context_errors"] for record in records if record["context_errors"]]
     typical = sorted(records, key=lambda record: record["error"])[len(records) // 2]
     return {
         **{key: mean([record[key] for record in records]) for key in ("error", "wrong_context_error", "coverage_90")},
@@ -128,5 +152,7 @@ def _model_quality(records: Sequence[Record]) -> dict[str, Any]:
             str(horizon): mean([record["multi_step_errors"][index] for record in records])
             for index, horizon in enumerate(HORIZONS)
         },
+        # At the lengths that all of these tasks' contexts reach, so that each mean is over the same tasks.
+        "context_errors": {length: fmean(curve[length] for curve in curves) for length in min(curves, key=len)},
         "rollout": {key: np.round(path, 4).tolist() for key, path in typical["rollout"].items()},
     }

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mismatches
 from ..config import Config
-from ..config_files import Table, build_config
+from ..config_files import TRAINED, Table, build_config
 from ..data.arrays import logs_from_arrays
 from ..data.logs import Logs, Transitions
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
 from ..seeds import torch_rng
+from .run import stored_config
 
 Arrays = Sequence[Mapping[str, ArrayLike]]
 FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
@@ -40,6 +41,12 @@ def run_config(*tables: Table) -> Config:
         if changed := next(mismatches(data, config), None):
             raise MetamodelError(f"{data} was collected with other settings: {changed}")
     return replace(config, data=str(data))
+
+
+def resumed_config(folder: Path, *tables: Table) -> Config:
+    """`run_config`, but a run in `folder` that trained its collector goes on with it, unless told otherwise."""
+    began = (folder / "config.toml").is_file() and stored_config(folder).collect.policies == "trained"
+    return run_config(TRAINED if began else {}, *tables)
 
 
 def open_dataset(config: Config, cache: Path | None = None) -> Dataset | None:

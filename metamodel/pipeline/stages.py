@@ -24,7 +24,7 @@ DEPENDS_ON = {
 
 
 def trains_jointly(config: Config) -> bool:
-    return config.method == "unicorn-ss" and not config.model_free
+    return config.method in ("unicorn-ss", "pooled") and not config.model_free
 
 
 def planned_updates(config: Config) -> dict[str, int]:

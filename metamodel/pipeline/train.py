@@ -89,9 +89,9 @@ def train(
             records = evaluate(run, model, dataset, workers, config.evaluation.planners)
         elif held_out and isinstance(model, MetaModel):
             pairs = HeldOut.of(held_out, max(HELD_OUT_PAIRS, len(held_out)), torch_rng(config.seed, "held out"))
-            records = {"held_out": model_records(model, [*map(model.believe, pairs.contexts)], pairs.probes)}
-            if len(held_out) == 1:
-                records["held_out"] = [record | {"wrong_context_error": None} for record in records["held_out"]]
+            beliefs = [*map(model.believe, pairs.contexts)]
+            wrong = [*beliefs[1:], beliefs[0]] if len(held_out) > 1 else []
+            records = {"held_out": model_records(model, beliefs, wrong, pairs.probes, pairs.contexts)}
         else:
             records = {}
         results = assemble(model, dataset, records) | {"seconds": run.progress.seconds}

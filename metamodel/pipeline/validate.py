@@ -15,6 +15,7 @@ from ..model.meta_model import MetaModel
 from ..model.quality import interval_scale, standard_scores
 from ..workers import Workers
 from .evaluate import Job, run_jobs, trials
+from .results import paired_difference
 from .run import Run
 from .trials import gather, with_context
 
@@ -42,8 +43,8 @@ def choose_planner(returns: Mapping[Planner, np.ndarray]) -> Planner:
     best = max(returns, key=lambda name: returns[name].mean())
     if "guided" not in returns:
         return best
-    lead = returns[best] - returns["guided"]
-    return best if lead.mean() > CLEAR_LEAD * lead.std(ddof=1) / len(lead) ** 0.5 else "guided"
+    lead, error = paired_difference(returns[best], returns["guided"])
+    return best if lead > CLEAR_LEAD * error else "guided"
 
 
 def calibrate(model: MetaModel, contexts: Sequence[Transitions], probes: Sequence[Transitions]) -> None:

@@ -2,8 +2,9 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from io import StringIO
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,11 +35,19 @@ CONDITIONS = {
     "task_ood": Look("out of range (task_ood)", RED, "D"),
     "held_out": Look("held-out tasks", BLUE, "o"),
 }
+FURTHER_COLOURS = ("#7f3b08", "#e69f00", "#542788")
 
 
-def conditions(table: Mapping[str, Any]) -> list[str]:
+def conditions(table: Collection[str]) -> list[str]:
     """The test conditions that `table` has, always in the same order."""
-    return [name for name in CONDITIONS if name in table]
+    return [name for name in CONDITIONS if name in table] + sorted(x for x in table if x.startswith("task_ood_"))
+
+
+def looks(table: Collection[str]) -> dict[str, Look]:
+    """Of those conditions."""
+    further = zip((name for name in conditions(table) if name not in CONDITIONS), cycle(FURTHER_COLOURS))
+    known = {name: look for name, look in CONDITIONS.items() if name in table}
+    return known | {name: Look(f"out of range ({name})", colour, "v") for name, colour in further}
 
 
 def floats(values: Sequence[Any]) -> np.ndarray:

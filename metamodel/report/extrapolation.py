@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .drawing import (
-    CONDITIONS,
     GREY,
     INK,
     ORACLE,
@@ -25,6 +24,7 @@ from .drawing import (
     label,
     legend,
     log_y,
+    looks,
     panels,
 )
 from .return_plots import few_shot_rows, shown_rows
@@ -46,13 +46,14 @@ class TaskAxis(NamedTuple):
 def task_axis(results: Results) -> TaskAxis:
     """The parameter itself where one number tells in-range from OOD tasks; otherwise the distance."""
     tasks, ranges = {name: results["tasks"][name] for name in conditions(results["tasks"])}, results["ranges"]
+    tested = [box for key, box in ranges.items() if key != "train"]
     for name, train in ranges["train"].items():
         values = {condition: floats(fields["parameters"][name]) for condition, fields in tasks.items()}
         one_number = all((some == some[:, :1]).all() for some in values.values())
         polar = name in results["angles"]
-        if one_number and (len(ranges["train"]) == 1 or (polar and {*ranges["ood"]} <= {name})):
+        if one_number and (len(ranges["train"]) == 1 or (polar and all({*box} <= {name} for box in tested))):
             places = {condition: some[:, 0] for condition, some in values.items()}
-            return TaskAxis(name, polar, places, train, ranges["ood"].get(name, []))
+            return TaskAxis(name, polar, places, train, [each for box in tested for each in box.get(name, [])])
     places = {condition: floats(fields["distance"]) for condition, fields in tasks.items()}
     every = np.concatenate([[0], *places.values()])
     return TaskAxis(None, False, places, [(every.min() - 0.03 * np.ptp(every), 0)], [])
@@ -66,15 +67,15 @@ def extrapolation_figure(results: Results) -> Figure | None:
     figure, axes = panels(WIDE, 5.4 if axis.polar else 4.2, columns=1 if results["model_free"] else 2, polar=axis.polar)
     left = axes[0]
 
-    _references(left, axis, [rows[name] for name in ("iid", "task_ood") if name in rows])
+    _references(left, axis, [row for name, row in rows.items() if name != "behavior_ood"])
     for name, row in rows.items():
-        dots(left, axis.places[name], floats(row["task_returns"]), CONDITIONS[name])
+        dots(left, axis.places[name], floats(row["task_returns"]), looks(axis.places)[name])
     if len(played := few_shot_rows(results)) > 1:
         look = Look(f"no context, after {len(played) - 1} of its own episodes", PURPLE, "^")
         dots(left, axis.places[played[-1]["tasks"]], floats(played[-1]["task_returns"]), look)
     for right in axes[1:]:
         for name, places in axis.places.items():
-            dots(right, places, floats(results["tasks"][name]["error"]), CONDITIONS[name])
+            dots(right, places, floats(results["tasks"][name]["error"]), looks(axis.places)[name])
         log_y(right)
 
     x = axis.parameter or "distance from the training range, in range widths"

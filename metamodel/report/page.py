@@ -11,9 +11,16 @@ from ..storage import read_json, write_text
 from .curves import Metrics, learning_figure, read_metrics
 from .drawing import Results, data_uri
 from .extrapolation import extrapolation_figure, task_axis
-from .model_plots import behaviour_figure, multi_step_figure, rollout_figure, task_space_figure, warning_figure
+from .model_plots import (
+    behaviour_figure,
+    context_figure,
+    multi_step_figure,
+    rollout_figure,
+    task_space_figure,
+    warning_figure,
+)
 from .return_plots import few_shot_figure, returns_figure, shown_rows
-from .tables import model_sheet, number, ranges_text, representation_sheet, returns_sheet
+from .tables import controls_sheet, model_sheet, number, ranges_text, representation_sheet, returns_sheet
 
 REPORT_FILE = "report.html"
 
@@ -30,6 +37,7 @@ def write_report(folder: Path) -> Path:
         headline=shown_rows(results) if results["rows"] else {},
         axis=task_axis(results) if results["rows"] else None,
         returns=returns_sheet(results),
+        controls=controls_sheet(results),
         model=model_sheet(results),
         representation=representation_sheet(results),
         images=_images(results, metrics),
@@ -52,6 +60,7 @@ def _images(results: Results, metrics: Metrics) -> dict[str, str]:
         "returns": returns_figure(results),
         "few_shot": few_shot_figure(results),
         "rollouts": rollout_figure(results),
+        "context": context_figure(results),
         "multi_step": multi_step_figure(results),
         "warning": warning_figure(results),
         "task_space": task_space_figure(results),
@@ -73,7 +82,7 @@ def _facts(results: Results, metrics: Metrics, data: str) -> Mapping[str, str]:
     facts = {
         "Data": data,
         "Training range": ranges_text(ranges.get("train", {})),
-        "OOD range": ranges_text(ranges.get("ood", {})),
+        **{f"Range of task_{name}": ranges_text(box) for name, box in ranges.items() if name != "train"},
         "Training tasks": str(len(results["tasks"]["train"]["coordinates"])) if structure else "",
         "Data quality": results["quality"] if results["quality"] != "all" else "",
         "Model structure": structure and f"dynamics: {structure['dynamics']}; reward: {structure['reward']}",

@@ -3,12 +3,12 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from .drawing import CONDITIONS, INK, ORACLE, PURPLE, RANDOM, WIDE, Results, conditions, floats, label, legend, panels
+from .drawing import INK, ORACLE, PURPLE, RANDOM, WIDE, Results, conditions, floats, label, legend, looks, panels
 
 
 def shown_rows(results: Results) -> dict[str, Results]:
     """Each condition's row for the default planner, or for another if that one was not scored."""
-    rows = [row for row in results["rows"] if row["condition"] in CONDITIONS]
+    rows = [row for row in results["rows"] if not row["condition"].startswith("few_shot")]
     planner = max(rows, key=lambda row: row["default"])["planner"]
     return {row["condition"]: row for row in rows if row["planner"] == planner}
 
@@ -25,7 +25,7 @@ def returns_figure(results: Results) -> Figure | None:
     figure, (ax,) = panels(WIDE, 3.4)
     ticks: dict[float, str] = {}
     for name in names:
-        rows, look = [row for row in results["rows"] if row["condition"] == name], CONDITIONS[name]
+        rows, look = [row for row in results["rows"] if row["condition"] == name], looks(names)[name]
         places = max(ticks, default=0) + 1.6 + np.arange(len(rows))
         for place, row in zip(places, rows, strict=True):
             returns = floats(row["task_returns"])
@@ -56,7 +56,7 @@ def few_shot_figure(results: Results) -> Figure | None:
     ax.plot(episodes, floats([row["return"] for row in rows]), "^-", color=PURPLE, label="mean over tasks")
     ax.fill_between(episodes, low, high, color=PURPLE, alpha=0.2, linewidth=0, label="middle half of tasks")
     if given := shown_rows(results).get(first["tasks"]):
-        colour = CONDITIONS[first["tasks"]].colour
+        colour = looks(results["tasks"])[first["tasks"]].colour
         ax.axhline(floats([given["return"]])[0], color=colour, linestyle="--", label="given one episode of context")
     ax.axhline(floats([first["oracle_return"]])[0], label="oracle", **ORACLE)
     ax.axhline(floats([first["random_return"]])[0], label="random actions", **RANDOM)

@@ -5,7 +5,7 @@ from textwrap import shorten
 import numpy as np
 from matplotlib.figure import Figure
 
-from .drawing import BLUE, CONDITIONS, GREEN, GREY, INK, ORACLE, PURPLE, RED, WIDE, label, legend, panels
+from .drawing import BLUE, GREEN, GREY, INK, ORACLE, PURPLE, RED, WIDE, label, legend, looks, panels
 from .extrapolation import Intervals, TaskAxis, shade_training
 from .statistics import mean_over_seeds
 from .study_cells import Group
@@ -15,14 +15,14 @@ BINS = 4  # for each set of tasks, where they lie at a distance and not along on
 
 
 def intervals_figure(groups: list[Group]) -> Figure:
-    conditions = [name for name in CONDITIONS if any(name in group.conditions for group in groups)]
+    conditions = looks({name for group in groups for name in group.conditions})
     figure, axes = panels(WIDE, 1.3 + 0.3 * len(groups), columns=len(conditions))
     for ax, condition in zip(axes, conditions, strict=True):
         for place, group in enumerate(groups):
             if rows := group.rows(condition):
                 mean, low, high = mean_over_seeds(returns := [row["return"] for row in rows])
-                ax.plot([low, high], [place] * 2, color=CONDITIONS[condition].colour, linewidth=6, alpha=0.3)
-                ax.plot(returns, [place] * len(rows), ".", color=CONDITIONS[condition].colour, label="_one seed")
+                ax.plot([low, high], [place] * 2, color=conditions[condition].colour, linewidth=6, alpha=0.3)
+                ax.plot(returns, [place] * len(rows), ".", color=conditions[condition].colour, label="_one seed")
                 ax.plot(mean, place, "|", color=INK, markersize=11)
                 ax.plot([rows[0]["oracle_return"]] * 2, [place - 0.5, place + 0.5], "--", label="oracle", **ORACLE)
         names = [_name(group) if ax is axes[0] else "" for group in groups]
@@ -42,7 +42,8 @@ def curves_figure(groups: list[Group]) -> Figure | None:
     result = groups[0].results[0]
     axis = TaskAxis(**result["axis"])._replace(polar=False)
     figure, (ax,) = panels(WIDE, 3.8 + 0.1 * len(groups))
-    for condition, tasks in (("behavior_ood", "iid"), ("task_ood", "task_ood")):
+    for condition in list(axis.places)[1:]:
+        tasks = "iid" if condition == "behavior_ood" else condition
         places = np.array(axis.places[condition])
         for bins in _stretches(axis, places, axis.train if tasks == "iid" else axis.ood):
             x = [places[some].mean() for some in bins]

@@ -7,7 +7,7 @@ from typing import Any
 
 from .statistics import Estimate, interquartile_mean, mean_over_seeds, probability_of_improvement
 from .study_cells import Group, by_family
-from .tables import Sheet, number
+from .tables import CONTROLS, CONTROLS_NOTE, Sheet, number, verdict
 
 INTERVALS = "Mean over training seeds ± half its 95% interval (Student's t)."
 MEASURES = {
@@ -36,17 +36,39 @@ def summary_sheet(groups: list[Group]) -> Sheet:
     return Sheet("Returns", headers, 2, rows, note)
 
 
+def controls_sheet(groups: list[Group]) -> Sheet:
+    rows = []
+    for group in groups:
+        for condition in (name for name in group.conditions if not name.startswith("few_shot")):
+            runs = group.rows(condition)
+            if all("context_gain" in row for row in runs):
+                gain, _, high = mean_over_seeds([row["context_gain"] for row in runs])
+                margin = 2 * runs[0]["context_gain_se"] if high is None else high - gain
+                means = [_mean(runs, key) for key in ("return", *CONTROLS[:3])]
+                means[-1] += f" ± {margin:.1f}" * (high is None)
+                names = group.family, group.variant, condition, verdict(gain, margin), _seeds(group)
+                rows.append([*names, *means, _mean(runs, "gap_closed", ".2f")])
+    headers = ["family", "variant", "condition", "the context", "seeds", "return", "no context", "wrong context"]
+    note = f"{CONTROLS_NOTE} {INTERVALS} With one seed, the gain's ± is two standard errors over tasks."
+    return Sheet("What the context was worth", [*headers, "gain", "gap closed"], 4, rows, note)
+
+
 def scores_sheet(groups: list[Group]) -> Sheet:
     conditions = _summarised_conditions(groups)
     rows = [
         [
             *(group.family, group.variant, _seeds(group)),
             *(_mean(group.rows(name), "normalised_score", ".2f") for name in conditions),
-            " / ".join(f"{row['oracle_return']:.0f}" for name in ("iid", "task_ood") for row in group.rows(name)[:1]),
+            " / ".join(
+                f"{row['oracle_return']:.0f}"
+                for name in group.conditions
+                if name == "iid" or name.startswith("task_ood")
+                for row in group.rows(name)[:1]
+            ),
         ]
         for group in groups
     ]
-    note = f"(return - random) / (oracle - random). {INTERVALS} The oracle's return is in range / out of range."
+    note = f"(return - random) / (oracle - random). {INTERVALS} The oracle's return is in range / in each test range."
     return Sheet("Normalised scores", ["family", "variant", "seeds", *conditions, "oracle"], 2, rows, note)
 
 
@@ -112,6 +134,7 @@ def missing_sheet(groups: list[Group]) -> Sheet:
 
 SHEETS = {
     "returns": summary_sheet,
+    "controls": controls_sheet,
     "scores": scores_sheet,
     "planners": planners_sheet,
     "measures": measures_sheet,

@@ -3,6 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+CONTROLS = ("no_context_return", "wrong_context_return", "context_gain", "context_gain_se", "gap_closed")
+CONTROLS_NOTE = (
+    "The default planner in the same tasks and from the same starts, given no context or another task's. Gain: return "
+    "less the return with no context. Gap closed: the gain over what the oracle would gain, where that is measurable."
+)
+
 
 class Sheet(NamedTuple):
     title: str
@@ -28,10 +34,36 @@ def returns_sheet(results: Mapping[str, Any]) -> Sheet:
     note += " Real steps: taken in the task beforehand."
     if few_shot := [row for row in results["rows"] if row["condition"].startswith("few_shot")]:
         note += f" few_shot_K: {few_shot[0]['tasks']} tasks with no context given, after K episodes of its own."
-    if rows and not results["ranges"]["ood"]:
+    if rows and not any(row["condition"].startswith("task_ood") for row in results["rows"]):
         note += " This split has no OOD tasks."
     headers = ["condition", "planner", "return", "oracle", "random", "score", "real steps"]
     return Sheet(f"Returns: {results['env']}, seed {results['seed']}", headers, 2, rows, note)
+
+
+def controls_sheet(results: Mapping[str, Any]) -> Sheet:
+    given = [row for row in results["rows"] if "context_gain" in row and not row["condition"].startswith("few_shot")]
+    rows = [
+        [
+            row["condition"],
+            *(number(row[key], ".1f") for key in ("return", "no_context_return", "wrong_context_return")),
+            f"{row['context_gain']:.1f} ± {row['context_gain_se']:.1f}",
+            number(row["gap_closed"], ".2f"),
+        ]
+        for row in given
+    ]
+    verdicts = {row["condition"]: verdict(row["context_gain"], 2 * row["context_gain_se"]) for row in given}
+    said = [
+        f"In {', '.join(names)}, the context {effect}."
+        for effect in dict.fromkeys(verdicts.values())
+        if (names := [name for name in verdicts if verdicts[name] == effect])
+    ]
+    note = f"{' '.join(said)} {CONTROLS_NOTE} ± is one standard error over tasks, and a gain counts beyond two."
+    headers = ["condition", "return", "no context", "wrong context", "gain", "gap closed"]
+    return Sheet("What the context was worth", headers, 1, rows, note)
+
+
+def verdict(gain: float, margin: float) -> str:
+    return "made no measurable difference" if abs(gain) <= margin else "helped" if gain > 0 else "did harm"
 
 
 def model_sheet(results: Mapping[str, Any]) -> Sheet:

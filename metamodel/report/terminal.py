@@ -9,11 +9,11 @@ from rich.table import Table
 
 from ..envs import Split
 from ..envs.registry import FAMILIES, find_family
-from .tables import Sheet, model_sheet, ranges_text, representation_sheet, returns_sheet
+from .tables import Sheet, controls_sheet, model_sheet, ranges_text, representation_sheet, returns_sheet
 
 
 def print_results(results: Mapping[str, Any]) -> None:
-    print_sheets(returns_sheet(results), model_sheet(results), representation_sheet(results))
+    print_sheets(returns_sheet(results), controls_sheet(results), model_sheet(results), representation_sheet(results))
 
 
 def print_sheets(*sheets: Sheet) -> None:
@@ -42,7 +42,10 @@ def print_families() -> None:
 
 
 def _ranges(split: Split) -> str:
-    ood = f"\n      OOD: {ranges_text(split.ood)}" if split.ood else "; no OOD tasks"
+    tested = (
+        f"\n      task_{name}: {'; or '.join(map(ranges_text, boxes))}" for name, boxes in split.test_ranges.items()
+    )
+    ood = "".join(tested) or "; no OOD tasks"
     return f"trains on {ranges_text(split.train)}{ood}"
 
 
@@ -53,7 +56,10 @@ def _console() -> Console:
 def _table(sheet: Sheet) -> Table:
     table = Table(title=sheet.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, header in enumerate(sheet.headers):
-        table.add_column(header, justify="left" if index < sheet.text_columns else "right", overflow="fold")
+        is_number, widest = index >= sheet.text_columns, max(len(row[index]) for row in sheet.rows)
+        # In a narrow terminal, headers and long texts give way first.
+        least = widest if is_number or widest < 20 else None
+        table.add_column(header, justify="right" if is_number else "left", overflow="fold", min_width=least)
     for row in sheet.rows:
         table.add_row(*row)
     return table

@@ -1,4 +1,4 @@
-"""Film a planner in one in-range task and one OOD task."""
+"""Film a planner in one in-range task, and in one from each test range."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -17,15 +17,13 @@ from ..envs.tasks import distance_from_training
 from ..errors import MetamodelError
 from ..methods.model_free import Trained, load_trained
 from ..model.meta_model import MetaModel
-from ..pipeline.evaluate import TASK_SETS, trials
+from ..pipeline.evaluate import conditions_of, trials
 from ..pipeline.sources import open_dataset
 from ..pipeline.train import Resources
 from ..pipeline.trials import play
 from ..progress import Progress
 from .camera import Camera, mujoco_model
 from .gl import start_gl, users_backend
-
-FILMED = {"iid": "in range", "task_ood": "out of range"}
 
 
 def film(run: Path, out: Path, config: Config, planner: Planner | None) -> list[Path]:
@@ -40,7 +38,7 @@ def film(run: Path, out: Path, config: Config, planner: Planner | None) -> list[
     out.mkdir(parents=True, exist_ok=True)
 
     planner, progress = planner or model.default_planner, Progress()
-    paths = {name: out / f"{name}-{planner}.gif" for name in FILMED if TASK_SETS[name] in dataset.test_sets}
+    paths = {name: out / f"{name}-{planner}.gif" for name in conditions_of(dataset) if name != "behavior_ood"}
     with Resources().open(config) as workers:
         complete(dataset, workers, progress)
         with progress.stage("filming", len(paths)) as advance:
@@ -75,7 +73,8 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
 
     task = family.unpack(trial.tasks[lane])
     values = [f"{name} {value.item():.2f}" for name, value in task.items() if value.size == 1]
-    caption = f"{planner}, {FILMED[condition]}: {', '.join(values[:2]) or f'task {trial.numbers[lane]}'}"
+    place = "in range" if condition == "iid" else "out of range"
+    caption = f"{planner}, {place}: {', '.join(values[:2]) or f'task {trial.numbers[lane]}'}"
     simulators = Simulators(family, trial.tasks[[lane]])
     with closing(Camera(family.make_rendering(task), caption)) as camera:
         simulators.envs[0] = camera

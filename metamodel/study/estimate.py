@@ -41,12 +41,17 @@ def plan_sheet(record: Record, workers: int) -> Sheet:
 def _collection_seconds(dataset: Dataset) -> float:
     settings = dataset.config.collect
     update = update_seconds(1e-3, 4 * settings.learner.batch * settings.learner.width**2)
-    steps = sum(dataset.job(name).steps for name in dataset.missing())
-    return steps * (_step_seconds(dataset) + update / settings.steps_per_update)
+    jobs = [(dataset.job(name).steps, name == "train", not dataset.shipped_path(name)) for name in dataset.missing()]
+    return sum(
+        steps * (_step_seconds(dataset) + trains * update / settings.steps_per_update)
+        for steps, logs, trains in jobs
+        if logs or trains
+    )
 
 
 def _run_seconds(config: Config, dataset: Dataset) -> float:
-    episodes = config.tasks.test_count * (3 * (2 + len(config.evaluation.planners)) + 1 + config.evaluation.episodes)
+    each = 2 + len(config.evaluation.planners) + 2 * config.evaluation.controls
+    episodes = config.tasks.test_count * ((1 + len(dataset.test_sets)) * each + 1 + config.evaluation.episodes)
     planning = 0 if config.model_free else 4e-4
     playing = episodes * dataset.benchmark.family.episode_steps * (_step_seconds(dataset) + planning)
     adapting = config.tasks.test_count * (1 + config.evaluation.episodes) * config.adapt.dyna_updates * 1.5e-3

@@ -1,7 +1,7 @@
 """From a study file to its cells: one checked config each."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
 from itertools import product
@@ -10,15 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
-from ..config_files import Table, read_table
+from ..config_files import TRAINED, Table, identity, read_table
 from ..errors import MetamodelError
 from ..pipeline.sources import run_config
+from ..report.study_cells import STUDY_FILE
 from ..seeds import seed_for
+from ..storage import read_json
 
 MAX_CELLS = 2000
 PLACES = ("env", "split", "seed")  # these say where a variant is measured; every other setting tells variants apart
 # How deep a setting's own value nests lists. One level more makes a list of alternatives.
-LIST_DEPTHS: dict[tuple[str, ...], int] = {("evaluation", "planners"): 1, ("tasks", "train"): 2, ("tasks", "ood"): 2}
+LIST_DEPTHS: dict[tuple[str, ...], int] = {
+    ("evaluation", "planners"): 1,
+    **{("tasks", key): 2 for key in ("train", "ood", "further")},
+}
 
 Key = tuple[str, ...]
 
@@ -35,7 +40,7 @@ class Cell:
         words = (
             "".join(c if c.isascii() and c.isalnum() else "_" for c in text) for text in (config.env, config.method)
         )
-        return "-".join([*(word[:40] for word in words), f"seed{config.seed}", f"{seed_for(asdict(config)):x}"[-8:]])
+        return "-".join([*(word[:40] for word in words), f"seed{config.seed}", f"{seed_for(identity(config)):x}"[-8:]])
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,10 @@ def find_study(path: Path) -> Path:
     return path if path.is_file() else shipped[str(path)]
 
 
-def read_study(path: Path) -> Study:
-    table = read_table(path)
+def read_study(path: Path, out: Path | None = None) -> Study:
+    """If the study in `out` trained all of its collectors, it goes on with them unless the file says otherwise."""
+    table, begun = read_table(path), read_json(out / STUDY_FILE)["cells"] if out and (out / STUDY_FILE).exists() else []
+    base = TRAINED if begun and all(cell.get("policies", "trained") == "trained" for cell in begun) else {}
     title, blocks = table.pop("title", path.stem), table.pop("grid", {})
     blocks = blocks if isinstance(blocks, list) else [blocks]
     if not (blocks and all(isinstance(block, dict) for block in blocks)):
@@ -73,7 +80,7 @@ def read_study(path: Path) -> Study:
         keys = sorted(grid, key=lambda key: key[0] in PLACES)
         for values in product(*(grid[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
-            config = _config(path, chosen)
+            config = _config(path, base, chosen)
             cell = Cell(_variant(name, config, {key: chosen[key] for key in shown}), config)
             if cells.setdefault((cell.variant, config.env, config.split, config.seed), cell) != cell:
                 raise MetamodelError(f"{path}: two grids with other settings are both called {cell.variant!r}")
@@ -95,8 +102,8 @@ def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
-def _config(path: Path, chosen: dict[Key, Any]) -> Config:
-    tables = []
+def _config(path: Path, base: Table, chosen: dict[Key, Any]) -> Config:
+    tables = [base]
     for key, value in chosen.items():
         if key == ("data",) and isinstance(value, str) and value:
             value = str(path.parent / Path(value).expanduser())

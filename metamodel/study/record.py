@@ -10,6 +10,7 @@ from ..pipeline.results import Results
 from ..pipeline.train import RESULTS_FILE
 from ..report.extrapolation import task_axis
 from ..report.study_cells import STUDY_FILE
+from ..report.tables import CONTROLS
 from ..storage import read_json, write_json
 from .grid import Study
 
@@ -39,6 +40,7 @@ class Record:
         cells = [
             {"run": cell.name, "variant": cell.variant, "error": self.errors.get(cell.name)}
             | {key: getattr(cell.config, key) for key in CELL_KEYS}
+            | {"policies": cell.config.collect.policies}
             for cell in self.study.cells
         ]
         write_json(self.folder / STUDY_FILE, {"title": self.study.title, "cells": cells, "results": self.results})
@@ -46,7 +48,11 @@ class Record:
 
 def _in_brief(results: Results) -> Results:
     rows = [
-        {key: row[key] for key in (*ROW_KEYS, "real_steps", *["task_returns"] * row["default"])}
+        {
+            key: row[key]
+            for key in (*ROW_KEYS, "real_steps", *(*CONTROLS, "task_returns") * row["default"])
+            if key in row
+        }
         for row in results["rows"]
     ]
     model, found = results["model"].get("iid", {}), results["representation"] or {}
