@@ -1,7 +1,7 @@
 # make train                            the main job, in a virtual environment that is made on first use
 # make train ARGS="--preset quick"      with more flags
 # make test                             every test; ARGS go to pytest
-# make lint                             ruff, and mypy on the built package
+# make lint                             ruff and mypy
 # make bench                            the benchmarks, on the run that `make train` leaves
 # make experts                          the behaviour policies and oracles that ship in the package; ARGS name families
 # make pretrained                       the model that ships in the package, from that run
@@ -31,13 +31,10 @@ experts: .venv/test.stamp
 pretrained: train
 	$(BIN)/python results/ship_model.py
 
-# Only a build puts envs/ and planners/ inside the package, where mypy can follow the imports.
 lint: .venv/test.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build
-	$(PIP) install --quiet --no-deps --no-compile --target build/typed .
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p metamodel
+	$(BIN)/mypy
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("metamodel needs Python 3.11 or newer: add PYTHON=python3.11")'

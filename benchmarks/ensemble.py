@@ -12,15 +12,16 @@ from gymnasium.spaces import Box
 from mbrl.env.termination_fns import no_termination
 from mbrl.types import TransitionBatch
 
+from metamodel.adapt.dynamics import TaskDynamics
 from metamodel.config import ModelSettings
 from metamodel.data.logs import Transitions
-from metamodel.model.conditioned import TaskDynamics
 from metamodel.model.domain import Domain
-from metamodel.model.soap import TURN_EVERY
-from metamodel.model.trainer import Trainer
 from metamodel.model.world import Structure, WorldModel
 from metamodel.planners import MPC, SearchSettings
 from metamodel.planners.networks import fast_dtype
+from metamodel.train.losses import decoder_loss
+from metamodel.train.model import Trainer
+from metamodel.train.soap import TURN_EVERY
 
 from .timing import Figure, Figures, beside, in_turn
 
@@ -76,7 +77,7 @@ def training(device: torch.device) -> Figures:
     rows, z = rows.to(device), torch.rand(TRAINING_TASKS, ModelSettings.z_size, device=device)
 
     def update(trainer: Trainer, steps: Iterator[int]) -> None:
-        trainer.descend(trainer.world.loss(rows, z, generator), next(steps))
+        trainer.step(decoder_loss(trainer.world, rows, z, generator), next(steps))
 
     for optimiser in ("adam", "soap"):
         for name, world in _worlds(device).items():

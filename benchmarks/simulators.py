@@ -11,7 +11,7 @@ from metamodel.envs.robots import RobotFamily
 
 from .timing import Figure, Figures, in_turn
 
-LANES, STEPS = 20, 200
+NUM_ENVS, STEPS = 20, 200
 NEVER_ENDS = {"terminate_when_unhealthy": False}
 PEERS = {
     "hopper_param": ("Hopper-v5", NEVER_ENDS),
@@ -30,15 +30,17 @@ def _compare(env: str) -> Figures:
     benchmark = Benchmark.of(build_config({"env": env}))
     family, (peer_id, options) = benchmark.family, PEERS[env]
     assert isinstance(family, RobotFamily)
-    ours = Simulators(family, np.ones_like(benchmark.tasks["train"][:LANES]))  # factors of 1: the asset's own physics
-    peer = gym.vector.SyncVectorEnv([lambda: gym.make(peer_id, disable_env_checker=True, **options)] * LANES)
-    for lane in peer.envs:
-        lane.unwrapped.model.opt.timestep = family.robot.timestep
-    actions = torch.rand(STEPS, LANES, family.spaces[1].shape[0], generator=torch.Generator().manual_seed(0)) * 2 - 1
+    ours = Simulators(
+        family, np.ones_like(benchmark.tasks["train"][:NUM_ENVS])
+    )  # factors of 1: the asset's own physics
+    peer = gym.vector.SyncVectorEnv([lambda: gym.make(peer_id, disable_env_checker=True, **options)] * NUM_ENVS)
+    for each in peer.envs:
+        each.unwrapped.model.opt.timestep = family.robot.timestep
+    actions = torch.rand(STEPS, NUM_ENVS, family.spaces[1].shape[0], generator=torch.Generator().manual_seed(0)) * 2 - 1
 
     def play_ours() -> None:
-        for lane in range(LANES):
-            ours.reset(lane, lane)
+        for index in range(NUM_ENVS):
+            ours.reset(index, index)
         for action in actions:
             ours.step(action)
 
@@ -48,6 +50,8 @@ def _compare(env: str) -> Figures:
             peer.step(action)
 
     seconds = in_turn({"ours": play_ours, "SyncVectorEnv": play_peer}, rounds=5)
-    figures = {f"{env} {name}, steps/s": Figure.of([LANES * STEPS / s for s in some]) for name, some in seconds.items()}
+    figures = {
+        f"{env} {name}, steps/s": Figure.of([NUM_ENVS * STEPS / s for s in some]) for name, some in seconds.items()
+    }
     speeds = [theirs / own for own, theirs in zip(*seconds.values(), strict=True)]
     return figures | {f"{env}, x SyncVectorEnv": Figure.of(speeds)}

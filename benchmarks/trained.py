@@ -15,10 +15,10 @@ from metamodel.adapters.mbrl import ModelEnv
 from metamodel.collect.dataset import Dataset
 from metamodel.collect.simulators import Simulators, returns
 from metamodel.config_files import overlay
-from metamodel.model.meta_model import MetaModel
-from metamodel.pipeline.evaluate import evaluate, trials
-from metamodel.pipeline.run import Run
-from metamodel.pipeline.trials import Trial, gather, with_context
+from metamodel.eval.protocol import evaluate, trials
+from metamodel.eval.trials import Trial, gather, with_context
+from metamodel.meta_model import MetaModel
+from metamodel.run.folder import Run
 from metamodel.workers import open_workers
 
 from .timing import Figure, Figures, beside
@@ -51,7 +51,7 @@ def deciding(model: MetaModel, dataset: Dataset) -> Figures:
     seconds: dict[str, list[float]] = {}
     scores: dict[str, list[float]] = {}
     for task, context, seed in zip(trial.tasks[:PETS_TASKS], gather(trial)[0], trial.seeds(0), strict=False):
-        dynamics = model.dynamics([model.believe(context)])
+        dynamics = model.dynamics([model.infer(context)])
         torch.manual_seed(seed)
         pets = create_trajectory_optim_agent_for_model(ModelEnv(dynamics), OmegaConf.create(PETS), PETS_PARTICLES)
         for name, agent in {"PETS": pets, model.default_planner: model.agent(dynamics)}.items():

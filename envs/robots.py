@@ -74,9 +74,6 @@ class HopperParam(RobotFamily):
     def reward(self, task: Task) -> Reward:
         return lambda velocity, action: velocity[0] - 0.001 * action.dot(action)
 
-    def has_fallen(self, obs: np.ndarray) -> np.ndarray:
-        return (obs[..., 0] < 0.7) | (np.abs(obs[..., 1]) > 1.0)
-
 
 class WalkerParam(RobotFamily):
     summary = "Walker runs forward without falling; its masses and frictions vary"

@@ -1,21 +1,22 @@
 """Model-based offline meta-reinforcement learning."""
 
-import pkgutil
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-# `planners`, `envs` and `configs` are installed into this package from folders beside it.
-__path__ = pkgutil.extend_path(__path__, __name__)
 
 from .errors import MetamodelError
 
 if TYPE_CHECKING:
     from .api import load, train
-    from .model.meta_model import OutOfDepthWarning
+    from .meta_model import OutOfDepthWarning
 
 __all__ = ["MetamodelError", "OutOfDepthWarning", "load", "train"]
 
-_HOMES = {"load": ".api", "train": ".api", "OutOfDepthWarning": ".model.meta_model"}
+_HOMES = {"load": ".api", "train": ".api", "OutOfDepthWarning": ".meta_model"}
+
+
+# Python names a subpackage here when it is first imported. Done now and undone, `train` stays the function.
+import_module(".train", __name__)
+del globals()["train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -35,9 +35,9 @@ def train(
 
     `settings` are those of a config file, with a dict for a section: `env="point_goal", model={"updates": 500}`.
     """
-    from .pipeline import train as pipeline
-    from .pipeline.sources import FROM_PYTHON, resumed_config
     from .report.page import write_report
+    from .run import pipeline
+    from .run.sources import FROM_PYTHON, resumed_config
 
     arrays = None if isinstance(data, str | os.PathLike) else data
     source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(data)}

@@ -1,120 +1,12 @@
-"""The command line. It declares the flags, and imports nothing slow until a command runs."""
+"""The command line. It imports nothing slow until a command runs."""
 
-import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated
 
 import tyro
 
-from .config import Planner, Preset, Quality
 from .errors import MetamodelError
-
-Assignments = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="KEY=VALUE")]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Placed:
-    workers: int = min(os.cpu_count() or 1, 8)
-    """Ray workers for rollouts; 0 runs them in this process, with the same results."""
-    ray_address: str | None = None
-    """HOST:PORT of a Ray cluster to use instead."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Configured(Placed):
-    env: str | None = None
-    """A family from `metamodel envs`, your own as module:Class, or gym/ID."""
-    split: str | None = None
-    """`ood` (the default) holds a region of tasks back; `paper` trains on the whole range."""
-    preset: Preset | None = None
-    """The size of the run; `default` if not given."""
-    config: Path | None = None
-    """A TOML file of settings, laid over the preset."""
-    set: Assignments = field(default_factory=list)
-    """One setting, such as model.updates=2000, laid over that file. Repeatable."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Train(Configured):
-    """Collect data, train the meta-model and its policy, evaluate and report. Run it again to resume."""
-
-    out: Path | None = None
-    """The run folder; runs/ENV if not given."""
-    seed: int | None = None
-    """Seeds learning and evaluation; 0 if not given. All seeds share their data."""
-    method: str | None = None
-    """unicorn-ss (the default), unicorn-sup, focal, corro, csro, supervised or your own module:Class;
-    or, always model-free, unicorn-ss-dt, unicorn-sup-dt, focal-dt, prompt-dt or macaw;
-    or pooled, the meta-model and its planners with no task vector."""
-    model_free: bool = False
-    """Train no meta-model: act on the encoder's z alone, as in the paper."""
-    quality: Quality | None = None
-    """Learn from one checkpoint's worth of the collector's logs; `all` of them if not given."""
-    data: Path | None = None
-    """Your own logs, or a folder written by `collect`."""
-    allow_pickle: bool = False
-    """Read pickled files in --data. They can run any code, so trust them first."""
-    episodes: int | None = None
-    """Real episodes that the few-shot agent learns from."""
-    device: str = "cpu"
-    """Where the model and the policy learn, such as cuda."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Collect(Configured):
-    """Write a family's logs, behaviour policies and oracles to a folder."""
-
-    out: Path
-    """The folder to write."""
-    minari: bool = False
-    """Also export the logs as a Minari dataset, in OUT/minari."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluate(Placed):
-    """Score a trained run again, and update its results and report."""
-
-    run: tyro.conf.Positional[Path]
-    planner: Planner | None = None
-    """Score this planner alone."""
-    episodes: int | None = None
-    """Real episodes that the few-shot agent learns from."""
-    set: Assignments = field(default_factory=list)
-    """Change one setting under adapt, mpc, guided or evaluation. Needs --out. Repeatable."""
-    out: Path | None = None
-    """Write the results here and leave the run's own as they are."""
-    video: bool = False
-    """Instead, film one episode in an in-range task and one in an OOD task."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Study(Placed):
-    """Run a grid of families, methods, seeds and settings, one run a worker. Run it again to resume."""
-
-    file: tyro.conf.Positional[Path]
-    """A TOML file, or the name of a shipped study, such as `default`."""
-    out: Path | None = None
-    """The study's folder; runs/NAME if not given."""
-    dry_run: bool = False
-    """List the runs with an estimate of their time, and stop."""
-
-
-@dataclass(frozen=True)
-class Report:
-    """Write the report.html of a run or a study again, and print its table."""
-
-    run: tyro.conf.Positional[Path]
-
-
-@dataclass(frozen=True)
-class Envs:
-    """List the task families, their splits and what each declares."""
-
-
-COMMANDS = {"train": Train, "evaluate": Evaluate, "collect": Collect, "study": Study, "report": Report, "envs": Envs}
+from .flags import COMMANDS
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

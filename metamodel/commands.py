@@ -6,24 +6,24 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from . import cli
 from .collect.collector import complete
 from .collect.dataset import MANIFEST, Dataset, collected_with, mismatches
 from .collect.simulators import action_bounds
 from .config import Config
 from .config_files import TRAINED, Table, assignments, build_config, overlay, read_table
 from .errors import MetamodelError
-from .pipeline import train as pipeline
-from .pipeline.run import stored_config
-from .pipeline.sources import resumed_config, run_config
+from .flags import Collect, Configured, Envs, Evaluate, Report, Study, Train
 from .progress import Progress
 from .report.terminal import print_families, print_results, print_sheets
+from .run import pipeline
+from .run.folder import stored_config
+from .run.sources import resumed_config, run_config
 from .storage import read_json, replacing, sole_writer, write_json
 
 EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
 
 
-def train(flags: cli.Train) -> None:
+def train(flags: Train) -> None:
     given = _given(seed=flags.seed, method=flags.method, data=flags.data and str(flags.data))
     given |= _given(model_free=flags.model_free or None, quality=flags.quality)
     tables = *_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)}
@@ -32,10 +32,10 @@ def train(flags: cli.Train) -> None:
     folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or Path(config.data).name)
     resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device)
     pipeline.train(resumed_config(folder, *tables), folder, resources, allow_pickle=flags.allow_pickle)
-    report(cli.Report(folder))
+    report(Report(folder))
 
 
-def evaluate(flags: cli.Evaluate) -> None:
+def evaluate(flags: Evaluate) -> None:
     changes, out = assignments(flags.set), flags.out or flags.run
     if changes and out.resolve() == flags.run.resolve():
         raise MetamodelError("--set needs --out, so that a run's results always match its config.toml")
@@ -51,10 +51,10 @@ def evaluate(flags: cli.Evaluate) -> None:
         return
     planners = [flags.planner] if flags.planner else config.evaluation.planners
     pipeline.reevaluate(flags.run, out, config, planners, pipeline.Resources(flags.workers, flags.ray_address))
-    report(cli.Report(out))
+    report(Report(out))
 
 
-def collect(flags: cli.Collect) -> None:
+def collect(flags: Collect) -> None:
     began = (flags.out / MANIFEST).exists() and collected_with(flags.out)["collect"]["policies"] == "trained"
     config = build_config(TRAINED if began else {}, *_tables(flags))
     if not config.env:
@@ -82,7 +82,7 @@ def collect(flags: cli.Collect) -> None:
     print(f"{logs.data.size:,} transitions of {logs.task_count} tasks: {out}")
 
 
-def study(flags: cli.Study) -> None:
+def study(flags: Study) -> None:
     from .study.estimate import plan_sheet
     from .study.grid import find_study, read_study
     from .study.record import Record
@@ -96,12 +96,12 @@ def study(flags: cli.Study) -> None:
         print_sheets(plan_sheet(Record(plan, out), flags.workers))
         return
     errors = run_study(plan, out, pipeline.Resources(flags.workers, flags.ray_address)).errors
-    report(cli.Report(out))
+    report(Report(out))
     if errors:
         raise MetamodelError(f"{len(errors)} of the runs failed, first {next(iter(errors))}; run again to retry them")
 
 
-def report(flags: cli.Report) -> None:
+def report(flags: Report) -> None:
     from .report.page import write_report
     from .report.study_cells import STUDY_FILE, read_groups
     from .report.study_page import write_study_report
@@ -120,11 +120,11 @@ def report(flags: cli.Report) -> None:
         print(f"report: {write_report(flags.run)}")
 
 
-def envs(flags: cli.Envs) -> None:
+def envs(flags: Envs) -> None:
     print_families()
 
 
-def _tables(flags: cli.Configured) -> list[Table]:
+def _tables(flags: Configured) -> list[Table]:
     file = read_table(flags.config) if flags.config else {}
     if isinstance(file.get("data"), str) and file["data"] and flags.config:
         file["data"] = str(flags.config.parent / Path(file["data"]).expanduser())

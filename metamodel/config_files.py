@@ -20,10 +20,10 @@ Table = dict[str, Any]
 Settings = TypeVar("Settings")
 MODEL_FREE = {"model_free": True, "evaluation": {"planners": ["policy"]}}
 POOLED = {"policy": {"imagined_share": 0}, "adapt": {"fit": False, "mirror": False, "dyna_updates": 0}}
-TRAINED = {"collect": {"policies": "trained"}}
+TRAINED: Table = {"collect": {"policies": "trained"}}
 SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
 # Settings that format version 1 lacked, with the values that its runs and datasets had in effect.
-SINCE_VERSION_1 = TRAINED | {"tasks": {"further": {}}, "evaluation": {"controls": True}}
+SINCE_VERSION_1: Table = TRAINED | {"tasks": {"further": {}}, "evaluation": {"controls": True}}
 KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}
 
 

@@ -64,9 +64,11 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any] | None = None) -> None:
+def write_tensors(
+    path: Path, kind: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None
+) -> None:
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    header = {"format_version": FORMAT_VERSION, "kind": kind, "checksum": _checksum(stored), "facts": facts or {}}
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "checksum": _checksum(stored), "facts": metadata or {}}
     with replacing(path) as partial:
         partial.touch()
         usual_mode = partial.stat().st_mode
@@ -83,7 +85,7 @@ def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["metamodel"])
             check_version(path, header["format_version"])
-            held, checksum, facts = header["kind"], header["checksum"], header["facts"]
+            held, checksum, metadata = header["kind"], header["checksum"], header["facts"]
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
     except (OSError, SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise MetamodelError(f"{path} is damaged or not a metamodel file ({error}). {remedy}".rstrip()) from error
@@ -91,7 +93,7 @@ def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict
         raise MetamodelError(f"{path} holds {held}, not {kind}")
     if checksum != _checksum(tensors):
         raise MetamodelError(f"{path} is damaged: its contents do not match their checksum. {remedy}".rstrip())
-    return tensors, facts
+    return tensors, metadata
 
 
 def _checksum(tensors: Tensors) -> int:

@@ -1,11 +1,12 @@
-"""Dyna: train an actor-critic on real experience mixed with its own rollouts in a model."""
+"""Dyna (Sutton, 1991), as in MBPO (Janner et al., 2019): SAC on real rows, and on short rollouts in a model that
+start from them. As in MOPO (Yu et al., 2020), a rollout earns r - penalty * uncertainty."""
 
 import torch
 from torch import Tensor
 
-from .actor_critic import ActorCritic, Batch
 from .dynamics import Dynamics
-from .learner import Learner
+from .policy import ActorCritic
+from .sac import SAC, Batch
 
 
 @torch.no_grad()
@@ -18,7 +19,7 @@ def imagine(
     penalty: float,
     generator: torch.Generator,
 ) -> Batch:
-    """Roll the policy out from obs [starts, obs] in tasks [starts, task], charging `penalty` for uncertainty.
+    """Roll the policy out from obs [starts, obs] in tasks [starts, task].
 
     A rollout that terminates gives no further rows; one that reaches the horizon is bootstrapped.
     """
@@ -36,19 +37,19 @@ def imagine(
     return Batch.join(steps).rows(torch.cat(alive[:-1]))
 
 
-def learn_from(learner: Learner, pool: Batch, steps: range, total: int, generator: torch.Generator) -> float:
+def learn_from(learner: SAC, pool: Batch, steps: range, total: int, generator: torch.Generator) -> float:
     """Run `steps` of `total` updates on rows drawn from `pool`. Returns the critics' mean loss."""
     size, device = learner.settings.batch, pool.obs.device
     order = torch.randperm(len(pool.obs), generator=generator, device=device)
     shuffled = pool.rows(order[torch.arange(len(steps) * size, device=device) % len(order)])
     batches = zip(*(column.split(size) for column in shuffled), strict=True)
     losses = [
-        learner.update(Batch(*columns), step, generator, slowdown(step, total))
+        learner.update(Batch(*columns), step, generator, lr_factor(step, total))
         for step, columns in zip(steps, batches, strict=True)
     ]
     return torch.stack(losses).mean().item()
 
 
-def slowdown(step: int, total: int) -> float:
+def lr_factor(step: int, total: int) -> float:
     """The factor on the learning rate, which falls through the second half."""
     return min(1, 0.05 + 2 * (1 - step / total))

@@ -1,13 +1,19 @@
-"""Model-predictive control, plain or guided by a policy."""
+"""Model-predictive control. A plan's score is
+
+    sum over t < H of discount^t r(s_t, a_t)  [+ discount^H V(s_H)]
+
+over sampled trajectories as in PETS (Chua et al., 2018); or with a policy's prior and its critic's V, as in TD-MPC
+(Hansen et al., 2022).
+"""
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .agent import Agent, Policy
 from .dynamics import Dynamics, ParticleDynamics
 from .optimisers import optimise
+from .policy import Agent, Policy
 from .settings import SearchSettings
 
 CHUNK_ROWS = 10_240  # trajectories rolled out at once: bounds memory, whatever the number of plans

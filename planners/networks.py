@@ -27,33 +27,33 @@ def fast_dtype(device_type: str) -> torch.dtype:
 
 
 class Weights(NamedTuple):
-    """A `StackedMLP` ready to run on [members or 1, rows, in]. On few rows, getting it ready is much of the work."""
+    """A `StackedMLP` ready to run. On few rows, getting it ready is much of the work."""
 
     hidden: Layers
     last: tuple[Tensor, Tensor]
     layer_norm: bool
     smooth: bool
+    gain: Tensor | None = None
 
-    def copy(self) -> "Weights":
-        """Without gradients, and no longer views of one vector."""
-        *hidden, last = ((weight.detach().clone(), bias.detach().clone()) for weight, bias in (*self.hidden, self.last))
-        return self._replace(hidden=hidden, last=last)
+    def with_gain(self, gain: Tensor) -> "Weights":
+        """Each task's gain [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows]."""
+        if gain.shape[1] == 1:
+            return self._replace(last=(self.last[0] * gain[:, 0].mT, self.last[1]))
+        return self._replace(gain=gain)
 
-    def gained(self, gain: Tensor) -> "Weights":
-        """With the last hidden layer multiplied by one task's gain [members, 1, 1, width]."""
-        return self._replace(last=(self.last[0] * gain[:, 0].mT, self.last[1]))
-
-    def run(self, x: Tensor) -> Tensor:
-        if self._fuses(x):
-            return fused.run(self._cast(x), self.hidden, self.last)
-        return affine(self.features(x), *self.last)
-
-    def scaled_run(self, x: Tensor, gain: Tensor, rows: tuple[int, ...]) -> Tensor:
-        """With a gain for each task, on rows that come as [tasks or 1, rows]."""
-        return affine((self.features(x).unflatten(1, rows) * gain).flatten(1, 2), *self.last)
+    def __call__(self, x: Tensor) -> Tensor:
+        """[members or 1, *rows, in] -> [members, *rows, out]"""
+        rows, x = x.shape[1:-1], x.flatten(1, -2)
+        if self.gain is not None:
+            features = self.features(x).unflatten(1, rows) * self.gain
+            return affine(features.flatten(1, 2), *self.last).unflatten(1, features.shape[1:3])
+        out = (
+            fused.run(self._cast(x), self.hidden, self.last) if self._fuses(x) else affine(self.features(x), *self.last)
+        )
+        return out if len(rows) == 1 else out.view(out.shape[0], *rows, out.shape[-1])
 
     def features(self, x: Tensor) -> Tensor:
-        """The last hidden layer."""
+        """The last hidden layer, for [members or 1, rows, in]."""
         if self._fuses(x):
             return fused.run(self._cast(x), self.hidden)
         x = self._cast(x)
@@ -102,8 +102,9 @@ class StackedMLP(nn.Module):
         parts = [part.view(shape) for part, shape in zip(flat.split_with_sizes(self.lengths), self.shapes, strict=True)]
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def weights(self, members: slice = ALL) -> Weights:
-        layers = self.layers(self.flat)
+    def weights(self, members: slice = ALL, flat: Tensor | None = None) -> Weights:
+        """Its own, or views of another vector of the same shape."""
+        layers = self.layers(self.flat if flat is None else flat)
         if members != ALL:
             layers = [(weight[members], bias[members]) for weight, bias in layers]
         *hidden, last = layers
@@ -111,15 +112,16 @@ class StackedMLP(nn.Module):
             hidden = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
         return Weights(hidden, last, self.layer_norm, self.smooth)
 
-    def forward(self, x: Tensor, gain: Tensor | None = None) -> Tensor:
-        """[members or 1, *rows, in] -> [members, *rows, out].
+    def own_weights(self, members: slice = ALL) -> Weights:
+        """Not views of one vector, which `torch.export` cannot save. While it trains, the copy is not worth making."""
+        weights = self.weights(members)
+        if self.flat.requires_grad:
+            return weights
+        *hidden, last = ((weight.clone(), bias.clone()) for weight, bias in (*weights.hidden, weights.last))
+        return weights._replace(hidden=hidden, last=last)
 
-        `gain` [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows].
-        """
-        weights, rows, x = self.weights(), x.shape[1:-1], x.flatten(1, -2)
-        if gain is None or gain.shape[1] == 1:
-            return (weights if gain is None else weights.gained(gain)).run(x).unflatten(1, rows)
-        return weights.scaled_run(x, gain, rows).unflatten(1, (gain.shape[1], rows[1]))
+    def forward(self, x: Tensor) -> Tensor:
+        return self.weights()(x)
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -11,13 +11,13 @@ Score = Callable[[Tensor], Tensor]  # [tasks, plans, horizon, action] -> [tasks,
 
 
 def cem_weights(scores: Tensor, settings: SearchSettings) -> Tensor:
-    """Equal weight on the best plans."""
+    """The cross-entropy method: equal weight on the best plans."""
     elites = scores.topk(max(1, round(settings.elite_share * scores.shape[-1]))).indices
     return torch.zeros_like(scores).scatter_(-1, elites, 1 / elites.shape[-1])
 
 
 def mppi_weights(scores: Tensor, settings: SearchSettings) -> Tensor:
-    """softmax(score / temperature), with scores in units of their own spread."""
+    """MPPI (Williams et al., 2017): softmax(score / temperature), with scores in units of their own spread."""
     return torch.softmax(scores / (settings.temperature * scores.std(-1, keepdim=True) + 1e-9), dim=-1)
 
 

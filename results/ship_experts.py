@@ -24,9 +24,9 @@ from metamodel.config_files import overlay
 from metamodel.envs import Family
 from metamodel.envs.registry import find_family
 from metamodel.envs.tasks import draw_tasks
-from metamodel.planners.actor_critic import ActorCritic
 from metamodel.planners.dyna import learn_from
-from metamodel.planners.learner import Learner
+from metamodel.planners.policy import ActorCritic
+from metamodel.planners.sac import SAC
 from metamodel.planners.settings import LearnerSettings
 from metamodel.seeds import numpy_rng, torch_rng
 from metamodel.storage import Tensors, nested, section, write_tensors
@@ -66,7 +66,7 @@ def train(family: Family, within: str, recipe: Recipe, start: Tensors) -> Iterat
         gain[:], gain[list(recipe.told)] = 0, (len(gain) / FULL_SCALE_FEATURES) ** 0.5
     if start:
         fold_gain(net, gain.where(gain == 0, 1 / gain))
-    learner, replay = Learner(net, settings), Replay(family, recipe.num_envs, REPLAY_ROWS // recipe.num_envs)
+    learner, replay = SAC(net, settings), Replay(family, recipe.num_envs, REPLAY_ROWS // recipe.num_envs)
     total, updates = recipe.steps // recipe.num_envs, ROUND * recipe.num_envs // recipe.steps_per_update
     length, uniform = max(TASK_STEPS, family.episode_steps), random_actions(family, generator)
 

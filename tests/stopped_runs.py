@@ -13,7 +13,7 @@ import torch._dynamo  # noqa: F401 - torch.optim imports it, slowly
 
 import metamodel.commands  # noqa: F401
 from metamodel import cli
-from metamodel.pipeline import rounds
+from metamodel.train import rounds
 
 # (file, which write of it). At a second write, the stage has a checkpoint to go on from.
 STOPS = [

@@ -10,7 +10,7 @@ import worker_jobs as jobs
 from small_runs import POINT, command, outcome, small_run
 
 from metamodel.errors import MetamodelError
-from metamodel.pipeline import learning
+from metamodel.train import learning
 from metamodel.workers import Workers, open_workers
 from metamodel.workers.launcher import loopback_cluster
 

@@ -3,6 +3,7 @@
 import re
 import sys
 import tomllib
+from itertools import product
 from math import cos, sin, tau
 
 import gymnasium as gym
@@ -29,9 +30,13 @@ SIZES = {  # observations, actions, steps
     "cheetah_dir": (17, 6, 200),
     "cheetah_vel": (17, 6, 200),
     "ant_dir": (27, 8, 200),
+    "pendulum": (3, 1, 200),
+    "cheetah_mass": (18, 6, 1000),
+    "cheetah_crippled": (18, 6, 1000),
     "reach": (39, 4, 500),
     "point_goal": (2, 2, 25),
 }
+CADM = ("pendulum", "cheetah_mass", "cheetah_crippled")
 quickly = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
@@ -52,7 +57,7 @@ def test_each_family_is_a_gymnasium_environment(name):
     assert find_family(name).episode_steps == env.spec.max_episode_steps
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "cheetah_dir"])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in ("cheetah_dir", *CADM)])
 def test_tasks_are_seeded_and_lie_where_their_set_says(name):
     drawn = benchmark(name)
     np.testing.assert_equal(benchmark(name, "seed = 5").tasks, drawn.tasks)
@@ -66,10 +71,11 @@ def test_tasks_are_seeded_and_lie_where_their_set_says(name):
 
 def test_the_published_ranges():
     assert {key: len(tasks) for key, tasks in benchmark("hopper_param").tasks.items() if key != "validation"} == {
-        "train": 20,
+        "train": 200,
         "iid": 20,
         "ood": 20,
     }
+    assert len(benchmark("hopper_param", "split = 'paper'").tasks["train"]) == 20
     speeds, angles, directions = (benchmark(name).tasks for name in ("cheetah_vel", "ant_dir", "cheetah_dir"))
     assert within(speeds["train"], (0, 2)).all() and within(speeds["ood"], (2.5, 3)).all()
     assert within(angles["train"], (1.561, 4.846)).all() and within(angles["ood"], (0, 1.561), (4.846, tau)).all()
@@ -88,6 +94,68 @@ def test_an_ood_robot_has_one_group_moved(name):
         moved.append(within(exponent, (3, 4)).all(1))
         assert (moved[-1] | within(exponent, (0, 3)).all(1)).all() and moved[-1].any()
     assert (np.sum(moved, axis=0) == 1).all()
+
+
+def pairs(first, second):
+    return {*product(first, second)}
+
+
+@pytest.mark.parametrize(
+    ("name", "train", "moderate", "extreme"),
+    [
+        (
+            "pendulum",
+            pairs(*[np.arange(75, 126, 5) / 100] * 2),
+            pairs([0.5, 0.7], [1.3, 1.5]) | pairs([1.3, 1.5], [0.5, 0.7]),
+            pairs([0.2, 0.4], [1.6, 1.8]) | pairs([1.6, 1.8], [0.2, 0.4]),
+        ),
+        (
+            "cheetah_mass",
+            pairs(*[[0.75, 0.85, 1, 1.15, 1.25]] * 2),
+            pairs(*[[0.4, 0.5]] * 2) | pairs(*[[1.5, 1.6]] * 2),
+            pairs(*[[0.2, 0.3]] * 2) | pairs(*[[1.7, 1.8]] * 2),
+        ),
+        ("cheetah_crippled", pairs(range(4), [-1]), pairs([4, 5], [-1]), {(4, 5)}),
+    ],
+    ids=CADM,
+)
+def test_cadms_ranges(name, train, moderate, extreme):
+    drawn = benchmark(name, "tasks.test_count = 3000").tasks
+    found = [{*map(tuple, drawn[key].round(6).tolist())} for key in ("iid", "ood", "ood_extreme")]
+    assert found == [train, moderate, extreme]
+
+
+def test_the_pendulum_turns_by_its_unclipped_spin():
+    env = make_env("pendulum", [0.5, 2])
+    env.angle, env.spin = 1.0, 7.9
+    obs, reward, *_ = env.step(np.array([2.0]))
+    angle = 1 + (7.9 + (15 * sin(1) / 2 + 3 * 2 / (0.5 * 4)) * 0.05) * 0.05
+    assert [*obs, reward] == pytest.approx([cos(angle), sin(angle), 8, -(1 + 0.1 * 7.9**2 + 0.001)])
+    assert all(env.reset(seed=seed)[0][0] <= -cos(tau / 16) for seed in range(20))
+
+
+def test_a_dead_motor_does_nothing_and_costs_nothing():
+    def step(task, action):
+        env = make_env("cheetah_crippled", task)
+        env.reset(seed=0)
+        return env.step(np.array(action))[:2]
+
+    obs, reward = step([4, 5], [1, 1, 1, 0.5, 1, -1])
+    np.testing.assert_equal((obs, reward), step([-1, -1], [1, 1, 1, 0.5, 0, 0]))
+    assert reward == pytest.approx(obs[0] - 0.1 * 3.25)
+
+
+def test_one_factor_scales_all_the_cheetahs_masses_and_no_inertia():
+    plain, scaled = gym.make("HalfCheetah-v5").unwrapped.model, make_env("cheetah_mass", [2, 0.5]).model
+    for array, factor in (("body_mass", 2), ("dof_damping", 0.5), ("body_inertia", 1)):
+        np.testing.assert_allclose(getattr(scaled, array), factor * getattr(plain, array))
+
+
+def test_further_test_ranges_from_a_config():
+    toml = "[tasks.further]\nfast.speed = [4, 5]\napart = [{ speed = [-2, -1] }, { speed = [6, 7] }]"
+    tasks = benchmark("cheetah_vel", toml).tasks
+    assert within(tasks["ood"], (2.5, 3)).all() and within(tasks["ood_fast"], (4, 5)).all()
+    assert within(tasks["ood_apart"], (-2, -1)).sum() == within(tasks["ood_apart"], (6, 7)).sum() == 10
 
 
 def test_each_hopper_scales_its_own_model():
@@ -202,6 +270,8 @@ def test_reach_without_metaworld_gives_the_install_command(tmp_path, monkeypatch
         ("cheetah_vel", "train.speed = [1.1, 3]", "the OOD range [2.5, 3] overlaps the training range [1.1, 3]"),
         ("cheetah_vel", "ood.speed = [[3, 4], [0.5, 0.6]]", "overlaps"),
         ("cheetah_vel", "ood.speed = [1, 1]", "overlaps"),
+        ("cheetah_vel", "further.near.speed = [1, 3]", "overlaps"),
+        ("cheetah_vel", "further.'a/b'.speed = [4, 5]", "only letters, digits and underscores"),
         ("cheetah_dir", "ood.direction = [1, 1]", "overlaps"),
         ("cheetah_vel", "train.velocity = [0, 1]", "unknown task parameter 'velocity'; this family has speed"),
         ("cheetah_vel", "train.speed = [2, 1]", "from low to high"),
@@ -235,7 +305,7 @@ def test_draws_stay_in_their_own_union(intervals, parameter, count, tied):
     family, split = Numbers(parameter), Split({"x": intervals[::2]}, {"x": intervals[1::2]}, tied=tied)
     check_split(family, split)
     for ood, union in ((False, intervals[::2]), (True, intervals[1::2])):
-        tasks = draw_tasks(family, split, count, np.random.default_rng(count), ood)
+        tasks = draw_tasks(family, split, count, np.random.default_rng(count), "ood" if ood else "train")
         assert tasks.shape == (count, parameter.size) and within(tasks, *union).all()
         assert ((distance_from_training(family, split, tasks) > 0) == ood).all()
         assert (tasks == tasks[:, :1]).all() == (tied or parameter.size == 1)

@@ -3,7 +3,9 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
+from pathlib import Path
 
 import pytest
 from doc_blocks import ROOT
@@ -12,14 +14,19 @@ from doc_blocks import ROOT
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"api", "study"},
+    {"commands"},
+    {"api", "study", "flags"},
     {"report"},
-    {"pipeline"},
+    {"run"},
+    {"eval"},
+    {"train"},
     {"collect", "methods"},
+    {"adapters"},
+    {"meta_model"},
+    {"adapt"},
     {"model"},
-    {"data"},
+    {"data", "workers"},
 ]
-SAME_PART = {"commands": "cli"}  # one command line, split so that `--help` need not import torch
 LIBRARIES = {"mbrl", "pytorch_mppi", "stable_baselines3", "torchrl"}
 
 LOAD = """
@@ -61,8 +68,7 @@ def imports_of(folder, package):
 
 
 def part_of(name):
-    part = name.split(".")[1]
-    return SAME_PART.get(part, part)
+    return name.split(".")[1]
 
 
 def links(folder="metamodel", package="metamodel"):
@@ -86,6 +92,27 @@ def test_imports_go_one_way():
         if target in depth and depth[target] <= depth.get(part, len(LAYERS))
     }
     assert upward == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    places = {"metamodel": "metamodel", "planners": "metamodel.planners", "envs": "metamodel.envs"}
+    pairs = [pair for folder, package in places.items() for pair in imports_of(folder, package)]
+    graph = {module.removesuffix(".__init__"): set() for module, _ in pairs}
+    for module, name in pairs:
+        graph[module.removesuffix(".__init__")] |= {name} & graph.keys() or {name.rpartition(".")[0]} & graph.keys()
+    assert "metamodel.commands" in graph["metamodel.cli"]
+    TopologicalSorter(graph).prepare()  # raises CycleError
+
+
+def test_the_folders_beside_the_package_are_real_and_linked_into_it():
+    for name in ("planners", "envs", "configs"):
+        assert not (ROOT / name).is_symlink() and (ROOT / "metamodel" / name).readlink() == Path("..", name)
+
+
+def test_train_stays_the_function_once_the_folder_of_that_name_is_imported():
+    script = "import metamodel.train.stages; from metamodel import train; print(train is metamodel.api.train)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"
 
 
 def test_nothing_imports_an_adapter_and_only_its_adapter_imports_a_library():

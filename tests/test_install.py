@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from site import getsitepackages as site_packages
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -35,7 +36,7 @@ def test_the_main_job_runs_from_a_wheel_and_from_git(shared_folder, tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
     expected = {}
     for name, place in PLACES.items():
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", ".*"))
         expected |= contents(source / name, place)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -48,6 +49,14 @@ def test_the_main_job_runs_from_a_wheel_and_from_git(shared_folder, tmp_path):
     assert install(f"git+{source.as_uri()}", tmp_path / "from git") == expected
     assert install(next(tmp_path.glob("*.whl")), site) == expected
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"metamodel", "bin"}
+
+    editable = tmp_path / "editable"
+    run(sys.executable, "-m", "pip", "install", *PIP_FLAGS, "--target", editable, "--editable", source)
+    script = f"import site; site.addsitedir({str(editable)!r}); import metamodel.planners.mpc as m; print(m.__file__)"
+    found = run(
+        sys.executable, "-S", "-c", f"import sys; sys.path += {site_packages()!r}; {script}", cwd=tmp_path
+    ).stdout
+    assert Path(found.strip()).resolve() == source.resolve() / "planners" / "mpc.py"
 
     for name in ("envs", "configs", "planners"):
         (work / name).mkdir(parents=True)

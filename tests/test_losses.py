@@ -1,26 +1,24 @@
-"""Each loss against a value worked out by hand, and the hand-written gradients against autograd."""
+"""Each loss against a value worked out by hand."""
 
 from math import e, log, sqrt
 
 import pytest
 import torch
 from pytest import approx
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from metamodel.config import ModelSettings
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler
+from metamodel.eval.results import auroc
 from metamodel.methods.focal import focal_loss
-from metamodel.methods.unicorn_ss import unicorn_ss_loss
 from metamodel.model.domain import Domain
-from metamodel.model.heads import Gaussian, RewardHead
-from metamodel.model.losses import BEND_COST, gaussian_loss, reward_loss
-from metamodel.model.world import Structure, WorldModel
-from metamodel.pipeline.results import auroc
-from metamodel.planners.actor_critic import VALUE_SCALE, ActorCritic, Batch
-from metamodel.planners.backprop import Trainee
-from metamodel.planners.learner import Learner
+from metamodel.model.world import Gaussian, RewardHead, Structure, WorldModel
 from metamodel.planners.networks import StackedMLP
+from metamodel.planners.policy import VALUE_SCALE, ActorCritic
+from metamodel.planners.sac import SAC, Adam, Batch
 from metamodel.planners.settings import LearnerSettings
+from metamodel.train.losses import NONLINEAR_PENALTY, gaussian_loss, reward_loss, unicorn_ss_loss
 
 
 def rng(seed=0):
@@ -40,16 +38,19 @@ def test_focal_loss():
 
 
 def test_gaussian_loss_and_its_optimum():
-    mean, log_variance = torch.tensor([1.0], requires_grad=True), torch.tensor([log(4.0)], requires_grad=True)
-    loss = gaussian_loss(Gaussian(mean, log_variance), torch.tensor([3.0]))
-    assert loss.item() == approx(0.5 * 2 * (4 / 4 + log(4)))
+    mean, raw = (
+        torch.tensor([1.0], requires_grad=True),
+        torch.tensor([(log(4) + 9) / 11]).logit().sub(1).requires_grad_(),
+    )
+    loss = gaussian_loss(Gaussian(mean, raw), torch.tensor([3.0]))
+    assert loss.item() == approx(0.5 * 2 * (4 / 4 + log(4)), rel=1e-5)
     loss.backward()
-    assert mean.grad == approx(2 * (1 - 3) / 4)
-    assert log_variance.grad == approx(0, abs=1e-6), "the variance already equals the squared error"
+    assert mean.grad == approx(2 * (1 - 3) / 4, rel=1e-5)
+    assert raw.grad == approx(0, abs=1e-5), "the variance already equals the squared error"
 
 
 def test_variances_are_bounded():
-    assert Gaussian.bounded(torch.zeros(2), torch.tensor([-1e6, 1e6])).log_variance.tolist() == [-9, 2]
+    assert Gaussian(torch.zeros(2), torch.tensor([-1e6, 1e6])).log_variance.tolist() == [-9, 2]
 
 
 @pytest.mark.parametrize(("form", "charged"), [("shared", 0.25), ("weights", 0)])
@@ -58,7 +59,7 @@ def test_reward_loss_charges_for_the_networks_part(form, charged):
     head.net.flat.zero_()
     head.net.layers(head.net.flat)[-1][1][..., :2] = torch.tensor([-1.0, 0.5])  # log variance -3.5, reward 0.5
     loss = reward_loss(head, Domain(1, 1), constant_rows(1, 1, 4, reward=0.6), torch.zeros(1, 2))
-    assert loss == approx(0.5 * e**-1.75 * (0.01 * e**3.5 - 3.5) + BEND_COST * charged, rel=1e-4)
+    assert loss == approx(0.5 * e**-1.75 * (0.01 * e**3.5 - 3.5) + NONLINEAR_PENALTY * charged, rel=1e-4)
 
 
 @pytest.mark.parametrize("weight", [0.0, 0.3])
@@ -83,47 +84,35 @@ def test_auroc():
 
 @pytest.fixture
 def learner():
-    return Learner(ActorCritic(3, 2, 2, 16, rng()), LearnerSettings(discount=0.9, cloning=0.7))
+    return SAC(ActorCritic(3, 2, 2, 16, rng()), LearnerSettings(discount=0.9, cloning=0.7))
 
 
-def test_critic_target_stops_at_termination_and_uses_the_lower_critic(learner):
-    learner.target.zero_()
-    learner.target_layers[-1][1].copy_(torch.tensor([0.5, 0.3]).view(2, 1, 1))
-    learner.net.reward_scale.fill_(2)
+def test_the_critics_target_stops_at_termination_and_uses_the_lower_critic(learner):
+    learner.target.zero_(), learner.net.critics.flat.zero_(), learner.net.reward_scale.fill_(2)
+    learner.target_critics.last[1].copy_(torch.tensor([0.5, 0.3]).view(2, 1, 1))
     obs, pair = torch.zeros(2, 3), torch.zeros(2, 2)
     batch = Batch(obs, pair, pair, torch.tensor([4.0, 4.0]), obs, torch.tensor([1.0, 0.0]), torch.zeros(2))
-    assert learner.target_values(batch, pair).tolist() == approx([2 + 0.9 * 0.3 * VALUE_SCALE, 2])
+    assert learner.critic_loss(batch, pair) == approx(((2 + 0.9 * 0.3 * VALUE_SCALE) ** 2 + 2**2) / 2)
 
 
-def test_critic_gradient_matches_autograd(learner):
-    state, action, target = torch.randn(8, 8, generator=rng(1)).split([5, 2, 1], dim=1)
-    loss = (VALUE_SCALE * learner.net.critics(torch.cat([state, action], -1)[None]) - target).square().mean()
-    loss.backward()
-    with torch.no_grad():
-        assert learner.critic_gradient(state, action, target[:, 0]) == approx(loss.item())
-    torch.testing.assert_close(learner.critics.grad, learner.net.critics.flat.grad, atol=1e-4, rtol=1e-4)
-
-
-def test_actor_gradient_matches_autograd(learner):
-    state, logged, noise = torch.randn(8, 9, generator=rng(1)).split([5, 2, 2], dim=1)
-    imitate, net = torch.arange(8.0) % 2, learner.net
+def test_the_actors_loss_against_torchs_own_distributions(learner):
+    obs, task, logged, noise = torch.randn(8, 9, generator=rng(1)).split([3, 2, 2, 2], dim=1)
+    imitate, net, state = torch.arange(8.0) % 2, learner.net, torch.cat([obs, task], -1)
     mean, log_std = net.gaussian(state)
-    raw = mean + log_std.exp() * noise
-    log_pi = (torch.distributions.Normal(mean, log_std.exp()).log_prob(raw) - (1 - raw.tanh() ** 2).log()).sum(-1)
-    value = VALUE_SCALE * net.critics(torch.cat([state, raw.tanh()], -1)[None])[..., 0].amin(0)
+    action = (mean + log_std.exp() * noise).tanh()
+    log_pi = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(action)
+    value = VALUE_SCALE * net.critics(torch.cat([state, action], -1)[None])[..., 0].amin(0)
     cloning = 0.7 * imitate * (mean.tanh() - logged).square().sum(-1) / 2
-    (net.log_temperature.exp() * log_pi - value + cloning).mean().backward()
-    with torch.no_grad():
-        learner.actor_gradient(state, logged, imitate, noise)
-    torch.testing.assert_close(learner.actor.grad, net.actor.flat.grad, atol=1e-5, rtol=1e-3)
+    found = learner.actor_loss(Batch(obs, task, logged, imitate, obs, imitate, imitate), noise)
+    torch.testing.assert_close(found, ((0.1 * log_pi.sum(-1) - value + cloning).mean(), -log_pi.mean()))
 
 
-def test_hand_written_adam_matches_torch():
+def test_our_adam_matches_torchs():
     ours, theirs = (StackedMLP(1, [2, 3, 1], rng()) for _ in range(2))
-    trainee, adam = Trainee(ours), torch.optim.Adam(theirs.parameters(), lr=0.01)
-    for step in range(1, 6):
-        theirs.flat.grad = torch.randn(len(theirs.flat), generator=rng(step))
-        trainee.grad.copy_(theirs.flat.grad)
-        trainee.descend(0.01, step)
-        adam.step()
+    adam = torch.optim.Adam(theirs.parameters(), lr=0.01)
+    with Adam(ours) as own:
+        for step in range(1, 6):
+            theirs.flat.grad = torch.randn(len(theirs.flat), generator=rng(step))
+            own.minimise(ours.flat @ theirs.flat.grad, 0.01, step)
+            adam.step()
     torch.testing.assert_close(ours.flat, theirs.flat)

@@ -10,7 +10,8 @@ from tiny import GOAL, play, point_context, point_env, point_return
 
 import metamodel
 from metamodel.config_files import overlay
-from metamodel.pipeline.validate import choose_planner
+from metamodel.eval.validate import choose_planner
+from metamodel.planners.policy import ActorCritic
 
 FAR = (1.6, -0.6)  # training goals end at x = 0.5
 
@@ -40,17 +41,17 @@ def test_fitting_reaches_a_goal_far_outside_the_range(point_model):
     with pytest.warns(metamodel.OutOfDepthWarning):
         dynamics = point_model.condition(**point_context(FAR))
     plain = with_settings(point_model, fit=False, dyna_updates=0)
-    encoded = plain.dynamics([plain.believe(dynamics.beliefs[0].context)])
+    encoded = plain.dynamics([plain.infer(dynamics.estimates[0].context)])
     adapted = point_return(point_model.agent(dynamics).act, FAR)
     assert adapted > best_return(FAR) - 7
     assert adapted > point_return(plain.agent(encoded).act, FAR) + 7
 
 
 def test_dyna_at_test_time_teaches_a_new_policy_and_leaves_the_models_own(point_model, point_dynamics):
-    belief, blank = point_dynamics.beliefs[0], metamodel.planners.actor_critic.ActorCritic
+    estimate, blank = point_dynamics.estimates[0], ActorCritic
     untrained = blank(2, point_model.space.size, 2, 64, torch.Generator().manual_seed(0))
     before = untrained.actor.flat.clone()
-    taught = with_settings(point_model, dyna_updates=500).policy_for(belief, 0, start=untrained)
+    taught = with_settings(point_model, dyna_updates=500).policy_for(estimate, 0, start=untrained)
     returns = [point_return(point_model.planner("policy", point_dynamics, [net], 0).act) for net in (untrained, taught)]
     assert returns[1] > best_return(GOAL) - 3 > returns[0] + 5
     assert torch.equal(untrained.actor.flat, before)
@@ -78,7 +79,7 @@ def test_a_saved_model_loads_whole(point_model, point_dynamics, tmp_path):
     point_model.save(tmp_path / "model.safetensors")
     loaded = metamodel.load(tmp_path)
     dynamics = loaded.condition(**point_context())
-    assert (loaded.config, loaded.familiar) == (point_model.config, point_model.familiar)
+    assert (loaded.config, loaded.thresholds) == (point_model.config, point_model.thresholds)
     assert point_return(loaded.agent(dynamics).act) == point_return(point_model.agent(point_dynamics).act)
 
 

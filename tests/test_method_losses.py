@@ -11,6 +11,7 @@ from metamodel.config import Config
 from metamodel.config_files import overlay
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler, sums_to_go
+from metamodel.eval.representation import behaviour_shift, linear_probe
 from metamodel.methods import Contexts, Setup
 from metamodel.methods.corro import info_nce
 from metamodel.methods.csro import club
@@ -18,11 +19,8 @@ from metamodel.methods.macaw import Macaw, Rows, awr_loss
 from metamodel.methods.registry import OBJECTIVES
 from metamodel.methods.transformer import Transformer
 from metamodel.model.domain import Domain
-from metamodel.pipeline.learn_model_free import critic_loss
-from metamodel.pipeline.representation import behaviour_shift, linear_probe
-from metamodel.planners.actor_critic import ActorCritic, Batch
-from metamodel.planners.brac import Brac, dual_kl
-from metamodel.planners.learner import Learner
+from metamodel.planners.policy import ActorCritic
+from metamodel.planners.sac import BRAC, SAC, Batch, dual_kl
 from metamodel.planners.settings import LearnerSettings
 
 FOCAL_AT_ZERO = 0.001**0.5 + 10
@@ -117,16 +115,17 @@ def bandit(action):
 @pytest.mark.parametrize(("weight", "low", "high"), [(0, 0.4, 1), (5, -0.6, -0.1)])
 def test_brac_holds_the_policy_near_the_behaviour(weight, low, high):
     generator, net = rng(), ActorCritic(1, 1, 1, 32, rng()).requires_grad_(False)
-    learner = Brac(net, LearnerSettings(width=32, learning_rate=3e-3), weight, generator)
+    learner = BRAC(net, LearnerSettings(width=32, learning_rate=3e-3), weight, generator)
     for step in range(800):
         learner.update(bandit(-0.5 + 0.2 * torch.randn(64, 1, generator=generator)), step, generator)
     assert low < net.act(torch.zeros(1, 1), torch.zeros(1, 1)).item() < high
 
 
-def test_the_loss_that_reaches_the_encoder_is_the_critics_own():
-    learner = Learner(ActorCritic(1, 1, 1, 8, rng()), LearnerSettings())
-    batch = bandit(torch.linspace(-1, 1, 5)[:, None])
-    assert critic_loss(learner, batch, rng()).item() == approx(learner.update(batch, 0, rng()).item())
+def test_the_critics_loss_reaches_the_task_vector_and_so_an_encoder():
+    learner, batch = SAC(ActorCritic(1, 1, 1, 8, rng()), LearnerSettings()), bandit(torch.linspace(-1, 1, 5)[:, None])
+    task = torch.ones(5, 1, requires_grad=True)
+    learner.critic_loss(batch._replace(task=task), torch.zeros(5, 1)).backward()
+    assert task.grad.all()
 
 
 def test_representation_measures():

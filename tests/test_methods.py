@@ -17,9 +17,9 @@ from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import episode_returns
 from metamodel.methods.registry import OBJECTIVES
 from metamodel.model.domain import Domain
-from metamodel.pipeline import rounds
-from metamodel.pipeline.learn_model_free import learn_encoder
-from metamodel.pipeline.run import Run
+from metamodel.run.folder import Run
+from metamodel.train import rounds
+from metamodel.train.model_free import learn_encoder
 
 OPPOSITE = (0.4, -0.7)
 SHORT = {"model": {"updates": 300}, "evaluation": {"few_shot": False}} | {
@@ -186,6 +186,6 @@ def test_qualities_are_of_equal_size_and_in_order(point_model):
 def test_the_paper_preset_says_how_long_it_will_take(tmp_path, monkeypatch, capsys):
     config = build_config({"env": "hopper_param", "preset": "paper"})
     assert (config.model.z_size, config.policy.updates, config.policy.regulariser) == (40, 200_000, "brac")
-    monkeypatch.setattr("metamodel.pipeline.train._learn", lambda *_: exit("error: work began"))
+    monkeypatch.setattr("metamodel.run.pipeline._learn", lambda *_: exit("error: work began"))
     refusal("train", "--env", "point_goal", "--preset", "paper", "--workers", 0, "--out", tmp_path)
     assert "hours on this CPU" in capsys.readouterr().err

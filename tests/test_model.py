@@ -8,22 +8,19 @@ import torch
 from gymnasium.spaces import Box
 from pytest import approx
 
+from metamodel.adapt.dynamics import MirroredPolicy, TaskDynamics
+from metamodel.adapt.inference import OODThresholds, infer
 from metamodel.config import AdaptSettings, Config, ModelSettings
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler
-from metamodel.model import quality
-from metamodel.model.belief import Familiar
-from metamodel.model.conditioned import TaskDynamics
+from metamodel.eval import quality
 from metamodel.model.domain import Domain
-from metamodel.model.experience import new_policy
-from metamodel.model.frames import MirroredPolicy
-from metamodel.model.inference import infer
-from metamodel.model.structure import choose_structure, probe_errors
 from metamodel.model.task_space import TaskSpace
-from metamodel.pipeline.learn_model import learn_model
-from metamodel.pipeline.run import Run
 from metamodel.planners import fused
 from metamodel.planners.networks import StackedMLP
+from metamodel.run.folder import Run
+from metamodel.train.model import learn_model
+from metamodel.train.structure import choose_structure, probe_errors
 
 NOISE = 0.05
 SMALL = ModelSettings(probe_updates=200, updates=700, width=32, depth=2, z_size=4, encoder_width=32, learning_rate=8e-3)
@@ -52,8 +49,8 @@ def trained(tmp_path_factory):
 
 def conditioned(trained, gain, fit=True):
     world, space = trained
-    belief = infer(world, space, rows(100, rng(1), gain), AdaptSettings(fit=fit), Familiar())
-    return TaskDynamics(world, space.z(belief.task[None]), [belief])
+    estimate = infer(world, space, rows(100, rng(1), gain), AdaptSettings(fit=fit), OODThresholds())
+    return TaskDynamics(world, space.z(estimate.task[None]), [estimate])
 
 
 def predicted_gain(dynamics):
@@ -159,22 +156,22 @@ def test_a_task_outside_the_range_is_acted_on_through_its_mirror_image(tmp_path)
         spaces=[Box(-1, 1, (1,))] * 2, alive_between={}, symmetries=lambda: [(-np.eye(1), -np.eye(1))]
     )
     world, space = learn_model(Run(tmp_path, Config(model=SMALL), quiet=True), logs, family, torch.device("cpu"))
-    beliefs = {
+    estimates = {
         goal: infer(
-            world, space, rows(100, rng(1), reward=lambda x, g=goal: -(x - g).abs()), AdaptSettings(), Familiar()
+            world, space, rows(100, rng(1), reward=lambda x, g=goal: -(x - g).abs()), AdaptSettings(), OODThresholds()
         )
         for goal in (0.6, -0.6)
     }
-    assert [belief.frame for belief in beliefs.values()] == [0, 1]
-    assert beliefs[-0.6].novelty.out_of_depth and not beliefs[-0.6].acted_on.novelty.out_of_depth
+    assert [estimate.symmetry for estimate in estimates.values()] == [0, 1]
+    assert estimates[-0.6].novelty.out_of_depth and not estimates[-0.6].acted_on.novelty.out_of_depth
 
-    tasks = torch.stack([belief.acted_on.task for belief in beliefs.values()])
-    dynamics = TaskDynamics(world, space.z(tasks), list(beliefs.values()))
+    tasks = torch.stack([estimate.acted_on.task for estimate in estimates.values()])
+    dynamics = TaskDynamics(world, space.z(tasks), list(estimates.values()))
     step = dynamics.step(torch.full((2, 1, 1), 0.2), torch.full((2, 1, 1), -0.7))
     assert step.next_obs.flatten().tolist() == approx([-0.5, -0.5], abs=0.05)
     assert step.reward.flatten().tolist() == approx([-1.1, -0.1], abs=0.1)
 
-    policy = MirroredPolicy([new_policy(world.domain, space.size, 16, rng())], tasks[[0, 0]], dynamics.frames)
+    policy = MirroredPolicy([world.domain.new_policy(space.size, 16, rng())], tasks[[0, 0]], dynamics.mirror)
     plain, mirrored = policy.act([[0.3], [-0.3]])
     assert plain != 0 and mirrored == approx(-plain)
 
@@ -185,8 +182,8 @@ def test_the_fused_kernel_agrees_with_batched_products(tasks, monkeypatch):
     net = StackedMLP(3, [5, 32, 32, 4], rng(), smooth=True).requires_grad_(False)
     net.flat += 0.1 * torch.randn(net.flat.shape, generator=rng())  # biases start at zero
     x = torch.randn(1, max(tasks, 1), fused.CHUNK_BYTES // (32 * 4) + 7, 5, generator=rng(1))
-    gain = torch.rand(3, tasks, 1, 32, generator=rng(2)) if tasks else None
+    weights = net.weights().with_gain(torch.rand(3, tasks, 1, 32, generator=rng(2))) if tasks else net.weights()
     assert fused.pays(x.flatten(1, 2), net.flat)
-    fast = net(x, gain=gain)
+    fast = weights(x)
     monkeypatch.setattr(fused, "AVAILABLE", False)
-    torch.testing.assert_close(fast, net(x, gain=gain))
+    torch.testing.assert_close(fast, weights(x))

@@ -14,7 +14,7 @@ import metamodel
 from metamodel.config_files import read_table
 from metamodel.data.arrays import logs_from_arrays
 from metamodel.envs.point import PointGoal
-from metamodel.pipeline.sources import hold_out_tasks
+from metamodel.run.sources import hold_out_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
@@ -167,3 +167,24 @@ def test_a_bad_context_is_named(wild_model, change, cause):
     context = in_wild_units(point_context())
     with pytest.raises(metamodel.MetamodelError, match=f"the context.*{re.escape(cause)}"):
         wild_model.condition(**context | change(context))
+
+
+def test_intervals_hold_on_tasks_that_training_did_not_see():
+    """The logs are so few that the model learns their noise by heart."""
+    rng = np.random.default_rng(0)
+
+    def log(wind, rows):
+        obs, action, noise = rng.normal(size=(3, rows, 3))
+        next_obs, ends = obs + 0.3 * (action + wind + noise), np.arange(rows) % 10 == 9
+        return {"obs": obs, "action": action, "reward": next_obs[:, 0], "next_obs": next_obs, "truncated": ends}
+
+    sizes = {"updates": 400, "width": 48, "depth": 2, "held_out": 0.25, "probe_updates": 100, "learning_rate": 0.01}
+    data = [log(wind, 40) for wind in np.linspace(-1, 1, 10)]
+    model = metamodel.train("run", data=data, preset="smoke", quiet=True, model=sizes, policy={"updates": 4})
+    inside = []
+    for wind in (-0.7, 0.05, 0.6):
+        context, probe = log(wind, 10), log(wind, 500)
+        predicted = model.condition(*list(context.values())[:4]).predict(probe["obs"], probe["action"])
+        inside.append(np.abs(predicted.mean[:, :3].numpy() - probe["next_obs"]) < 1.645 * predicted.std[:, :3].numpy())
+    assert model.world.interval_scale > 1.3
+    assert np.mean(inside) == pytest.approx(0.9, abs=0.06)

@@ -7,11 +7,10 @@ from pytest import approx
 
 from metamodel.planners import MPC, SearchSettings, Step
 from metamodel.planners import mpc as mpc_module
-from metamodel.planners.actor_critic import ActorCritic, Batch
-from metamodel.planners.agent import Policy
 from metamodel.planners.dyna import imagine, learn_from
-from metamodel.planners.learner import Learner
 from metamodel.planners.optimisers import cem_weights, mppi_weights, optimise
+from metamodel.planners.policy import ActorCritic, Policy
+from metamodel.planners.sac import SAC, Batch
 from metamodel.planners.settings import LearnerSettings
 
 BOUNDS = [-1.0], [1.0]
@@ -96,7 +95,7 @@ def test_rollouts_stop_at_termination_and_bootstrap_at_the_horizon():
 @pytest.fixture(scope="module")
 def dyna_net():
     generator = rng()
-    learner = Learner(ActorCritic(1, 1, 1, 32, generator), LearnerSettings(32, 64, 5e-3, 0.7, 0.1))
+    learner = SAC(ActorCritic(1, 1, 1, 32, generator), LearnerSettings(32, 64, 5e-3, 0.7, 0.1))
     for start in range(0, 800, 100):
         obs, goals = 3 * torch.rand(2, 1000, 1, generator=generator) - 1.5
         pool = imagine(Line(goals), learner.net, obs, goals, 3, 0, generator)
@@ -122,7 +121,7 @@ def test_the_regulariser_holds_the_policy_to_the_logged_action():
         generator, zero, one = rng(), torch.zeros(512, 1), torch.ones(512)
         action = 2 * torch.rand(512, 1, generator=generator) - 1
         pool = Batch(zero, zero, action, action[:, 0], zero, 0 * one, (action[:, 0] < 0).float())
-        learner = Learner(ActorCritic(1, 1, 1, 16, generator), LearnerSettings(16, 64, 5e-3, cloning=cloning))
+        learner = SAC(ActorCritic(1, 1, 1, 16, generator), LearnerSettings(16, 64, 5e-3, cloning=cloning))
         learn_from(learner, pool, range(500), 500, generator)
         return learner.net.act(zero[:1], zero[:1]).item()
 

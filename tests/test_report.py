@@ -25,7 +25,7 @@ pytestmark = [pytest.mark.draws, pytest.mark.filterwarnings("error::UserWarning"
 
 OOD = "out of range (task_ood)"
 RETURN_FIGURES = {"extrapolation", "returns", "behaviour"}
-MODEL_FIGURES = {"rollouts", "multi_step", "warning", "task_space"}
+MODEL_FIGURES = {"rollouts", "context", "multi_step", "warning", "task_space"}
 
 
 class Page(HTMLParser):
@@ -142,10 +142,12 @@ def test_the_few_shot_curve_is_in_order_of_episodes(results):
 def test_rollouts_leave_out_columns_that_never_change(results):
     for quality in results["model"].values():
         quality["rollout"] = {key: [[7, *obs] for obs in path] for key, path in quality["rollout"].items()}
+    assert rollout_figure(results | {"obs_names": []}).axes[0].get_title() == "observation 1"
+    results["obs_names"].insert(0, "constant")
     first, *_, last = rollout_figure(results).axes
     rollout = results["model"]["task_ood"]["rollout"]
 
-    assert first.get_title() == "observation 1"
+    assert first.get_title() == "x"
     assert points(last, "true")[:, 1].tolist() == [obs[2] for obs in rollout["true"]]
     assert points(last, "predicted, task_ood")[:, 1].tolist() == [obs[2] for obs in rollout["predicted"]]
 

@@ -18,9 +18,9 @@ import metamodel
 from metamodel.collect import collector
 from metamodel.collect.dataset import Dataset
 from metamodel.config_files import build_config, read_table
-from metamodel.pipeline import learning
 from metamodel.progress import Progress
 from metamodel.storage import read_tensors, sole_writer, write_tensors
+from metamodel.train import learning
 from metamodel.workers import open_workers
 
 
@@ -48,10 +48,10 @@ def flip_a_bit(path):
 
 
 def make_newer(path):
-    save_file({"new": torch.zeros(1)}, path, {"metamodel": json.dumps({"format_version": 2})})
+    save_file({"new": torch.zeros(1)}, path, {"metamodel": json.dumps({"format_version": 99})})
 
 
-DAMAGE = [(cut_short, "is damaged"), (flip_a_bit, "checksum"), (make_newer, "format version 2.*upgrade")]
+DAMAGE = [(cut_short, "is damaged"), (flip_a_bit, "checksum"), (make_newer, "format version 99.*upgrade")]
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
@@ -184,10 +184,10 @@ def test_a_damaged_cache_says_how_to_go_on(run, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("results.json", '{"format_version": 2}', "upgrade"),
+        ("results.json", '{"format_version": 99}', "upgrade"),
         ("results.json", '{"format_ver', "cannot read"),
         ("results.json", "[]", "not a metamodel file"),
-        ("config.toml", "format_version = 2", "upgrade"),
+        ("config.toml", "format_version = 99", "upgrade"),
         ("config.toml", "[model", "cannot read"),
     ],
 )
@@ -209,9 +209,9 @@ def test_a_diverging_loss_names_its_setting(tmp_path, setting):
 def test_tensor_files_keep_their_contents_and_the_usual_permissions(tmp_path):
     tensors = {"flags": torch.tensor([True, False]), "turned": torch.arange(6.0).view(2, 3).T, "one": torch.tensor(7)}
     write_tensors(tmp_path / "file", "a test", tensors, {"fact": [1.5]})
-    read, facts = read_tensors(tmp_path / "file", "a test")
+    read, metadata = read_tensors(tmp_path / "file", "a test")
     torch.testing.assert_close(read, tensors, rtol=0, atol=0)
-    assert facts == {"fact": [1.5]}
+    assert metadata == {"fact": [1.5]}
     (tmp_path / "plain").touch()
     assert (tmp_path / "file").stat().st_mode == (tmp_path / "plain").stat().st_mode
     with pytest.raises(metamodel.MetamodelError, match="holds a test, not a model"):

@@ -1,6 +1,9 @@
-"""A run and a dataset as the first release wrote them. Never rewrite these files: migrate when reading them."""
+"""Runs, datasets and a program as the first release wrote them. Never rewrite them: migrate when reading."""
 
+import importlib.metadata
+import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,3 +57,56 @@ def test_a_stored_dataset_is_trained_on_without_collecting(stored, tmp_path):
     assert "data: reusing" in (tmp_path / "new" / "log.txt").read_text()
     old, new = (results(folder)["rows"][0] for folder in (stored / "run", tmp_path / "new"))
     assert (new["oracle_return"], new["task_random_returns"]) == (old["oracle_return"], old["task_random_returns"])
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Works in a copy of what commit d6a5ea0 wrote, with its dataset in the cache under that release's name."""
+    folder = Path(shutil.copytree(STORED.with_name("d6a5ea0"), tmp_path / "release"))
+    cached = tmp_path / "cache" / f"point_goal-5632afb1c9c6-mujoco{importlib.metadata.version('mujoco')}"
+    shutil.copytree(folder / "dataset", cached)
+    monkeypatch.setenv("METAMODEL_CACHE", str(cached.parent))
+    monkeypatch.chdir(folder)
+    return cached
+
+
+def test_a_program_written_against_the_release_gives_its_answers(release, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    found, expected = importlib.import_module("program").answers(), json.loads(Path("answers.json").read_text())
+    del sys.modules["program"]
+    for key in ("keys", "row keys"):
+        assert {*found.pop(key)} >= {*expected.pop(key)}
+    assert found == {key: pytest.approx(values, abs=0.02) for key, values in expected.items()}
+
+
+@pytest.mark.parametrize(
+    ("folder", "stage", "flags"),
+    [
+        ("stopped in the collector", "behaviour policies: resuming at 33%", []),
+        ("stopped in the model", "model: resuming at 50%", []),
+        ("stopped in the policy", "policy: resuming at 50%", []),
+        (
+            "stopped in brac",
+            "actor-critic: resuming at 50%",
+            ["--method=corro", "--model-free", "--set=policy.regulariser=brac", '--set=evaluation.planners=["policy"]'],
+        ),
+    ],
+)
+def test_an_unfinished_run_goes_on_with_the_command_that_began_it(release, folder, stage, flags):
+    if "collector" in folder:
+        shutil.rmtree(release)
+        shutil.copytree("collector checkpoint", release)
+    command("train", "--config", "small.toml", *flags, "--workers", 0, "--out", folder)
+    assert stage in Path(folder, "log.txt").read_text()
+    if not flags:
+        new, old = (results(each)["rows"][1] for each in (folder, "finished"))
+        assert new["random_return"] == pytest.approx(old["random_return"], abs=1e-3)
+        assert new["return"] == pytest.approx(old["return"], abs=3)
+
+
+def test_a_finished_run_and_a_finished_study_are_left_as_they_are(release, capsys):
+    before = Path("finished/model.safetensors").read_bytes(), read_json(Path("study/study.json"))["results"]
+    command("train", "--config", "small.toml", "--workers", 0, "--out", "finished")
+    assert "already finished" in capsys.readouterr().err
+    command("study", "study.toml", "--workers", 0, "--out", "study")
+    assert (Path("finished/model.safetensors").read_bytes(), read_json(Path("study/study.json"))["results"]) == before

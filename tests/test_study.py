@@ -12,10 +12,10 @@ from doc_blocks import ROOT
 from small_runs import SMALL, command, outcome, refusal, small_run
 
 from metamodel.errors import MetamodelError
-from metamodel.pipeline import rounds
 from metamodel.report.statistics import interquartile_mean, mean_over_seeds, probability_of_improvement
 from metamodel.study import running
 from metamodel.study.grid import read_study
+from metamodel.train import rounds
 from metamodel.workers.launcher import loopback_cluster
 
 NAME = r"=<b>50% & $x_1$|\input{a}"

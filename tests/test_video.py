@@ -15,9 +15,9 @@ from PIL import Image, ImageSequence
 from metamodel import MetamodelError, cli
 from metamodel.envs.point import PointEnv, PointGoal
 from metamodel.envs.registry import make_env
-from metamodel.pipeline.run import stored_config
 from metamodel.report import gl, video
 from metamodel.report.camera import CAPTION_HEIGHT, Camera
+from metamodel.run.folder import stored_config
 
 
 class DrawnPoint(PointEnv):

@@ -9,7 +9,7 @@ import torch
 from filelock import Timeout
 
 from ..data.logs import Logs, Transitions
-from ..planners.learner import Learner
+from ..planners.sac import SAC
 from ..progress import Progress
 from ..storage import Tensors, nested, read_tensors, section, write_json, write_tensors
 from ..workers import Workers
@@ -18,7 +18,7 @@ from .dataset import MANIFEST, REMEDY, Dataset
 from .sac import SacJob, train_stage
 from .shipped import behaviour_path, read_checkpoints
 
-JOB_LANES = 50  # simulators in one job; fixed, so that the logs do not depend on the number of workers
+JOB_ENVS = 50  # simulators in one job; fixed, so that the logs do not depend on the number of workers
 
 
 def complete(dataset: Dataset, workers: Workers, progress: Progress) -> None:
@@ -60,14 +60,14 @@ def completing(dataset: Dataset, workers: Workers, progress: Progress) -> Iterat
 
 def _log_shipped_policies(dataset: Dataset, workers: Workers, progress: Progress) -> None:
     job = dataset.job("train")
-    state, count = read_checkpoints(behaviour_path(dataset.config), job.stages), len(job.lanes)
-    groups = [range(first, min(first + JOB_LANES, count)) for first in range(0, count, JOB_LANES)]
-    names = [[f"logs {lanes.start} to {lanes.stop - 1}, checkpoint {k}" for k in range(job.stages)] for lanes in groups]
+    state, count = read_checkpoints(behaviour_path(dataset.config), job.stages), len(job.env_tasks)
+    groups = [range(first, min(first + JOB_ENVS, count)) for first in range(0, count, JOB_ENVS)]
+    names = [[f"logs {envs.start} to {envs.stop - 1}, checkpoint {k}" for k in range(job.stages)] for envs in groups]
     with progress.stage("data", len(groups) * job.stages) as advance:
         shared, parts = (workers.share(job), workers.share(state)), {}
-        for lanes, row in zip(groups, names, strict=True):
+        for envs, row in zip(groups, names, strict=True):
             for stage, name in enumerate(row):
-                workers.submit(name, roll_out, *shared, lanes, stage)
+                workers.submit(name, roll_out, *shared, envs, stage)
         for name, part in workers.results():
             parts[name] = part
             advance(1)
@@ -81,7 +81,7 @@ def _log_shipped_policies(dataset: Dataset, workers: Workers, progress: Progress
 def _last_learner(dataset: Dataset) -> Tensors:
     """What an oracle that does not ship starts from."""
     if dataset.is_shipped:
-        return nested("learner", Learner(dataset.checkpoints("train")[-1], dataset.config.collect.learner).state_dict())
+        return nested("learner", SAC(dataset.checkpoints("train")[-1], dataset.config.collect.learner).state_dict())
     return {key: value for key, value in dataset.policies("train").items() if "checkpoint" not in key}
 
 
@@ -98,8 +98,8 @@ class _Training:
                 workers.submit(name, _scored, job, read_checkpoints(path, 1))
                 continue
             if (unfinished := _unfinished_path(dataset, name)).exists():
-                state, facts = read_tensors(unfinished, "collector", REMEDY)
-                self.stages[name] = facts["stage"]
+                state, metadata = read_tensors(unfinished, "collector", REMEDY)
+                self.stages[name] = metadata["stage"]
             workers.submit(name, _advance, job, self.stages[name], state)
 
     @property

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..data.logs import Transitions
 from ..envs import Family
-from ..planners.actor_critic import Batch
+from ..planners.sac import Batch
 
 
 class Replay:

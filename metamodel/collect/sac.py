@@ -15,14 +15,14 @@ from ..config import CollectSettings
 from ..data.logs import Transitions
 from ..envs import Family
 from ..errors import MetamodelError
-from ..planners.actor_critic import ActorCritic
-from ..planners.learner import Learner
+from ..planners.policy import ActorCritic
+from ..planners.sac import SAC
 from ..seeds import numpy_rng, torch_rng
 from ..storage import Tensors, nested, section
 from .replay import Replay
 from .simulators import Simulators, action_bounds, random_actions, stack_steps
 
-MIN_LANES = 20  # a few tasks each get several simulators, to keep the policy's batches worthwhile
+MIN_ENVS = 20  # a few tasks each get several simulators, to keep the policy's batches worthwhile
 DIVERGED = "the behaviour policy diverged; lower collect.learner.learning_rate"
 
 
@@ -37,15 +37,15 @@ class SacJob:
     stages: int
 
     @property
-    def lanes(self) -> np.ndarray:
+    def env_tasks(self) -> np.ndarray:
         """The task of each simulator."""
-        return np.arange(len(self.tasks)).repeat(ceil(MIN_LANES / len(self.tasks)))
+        return np.arange(len(self.tasks)).repeat(ceil(MIN_ENVS / len(self.tasks)))
 
     @property
     def stage_length(self) -> int:
         """Steps of each simulator in a stage: whole episodes, where none ends early."""
         episode = self.family.episode_steps
-        return episode * max(1, round(self.steps / (self.stages * len(self.lanes) * episode)))
+        return episode * max(1, round(self.steps / (self.stages * len(self.env_tasks) * episode)))
 
     def entropy(self, stage: int) -> float:
         """An oracle starts from a trained policy, so it starts half way down."""
@@ -71,17 +71,17 @@ def fit_obs_scaler(net: ActorCritic, obs: Tensor) -> None:
     net.obs_scaler.std.clamp_(min=0.05 * net.obs_scaler.std.quantile(0.9).item())
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
     """`state` is empty, or holds a `learner` to start from, or is the previous stage's result."""
-    settings, lanes, length = job.settings, job.lanes, job.stage_length
+    settings, envs, length = job.settings, job.env_tasks, job.stage_length
     generator, seeds = torch_rng(settings.seed, job.name, stage), numpy_rng(settings.seed, job.name, stage)
-    learner = Learner(job.new_policy(), replace(settings.learner, entropy=job.entropy(stage)))
+    learner = SAC(job.new_policy(), replace(settings.learner, entropy=job.entropy(stage)))
     if state:
         learner.load_state_dict(section("learner", state))
-    net, features, updates = learner.net, job.features[lanes], int(state.get("updates", 0))
-    simulators = Simulators(job.family, job.tasks[lanes])
-    simulators.restart([True] * len(lanes), seeds)
+    net, features, updates = learner.net, job.features[envs], int(state.get("updates", 0))
+    simulators = Simulators(job.family, job.tasks[envs])
+    simulators.restart([True] * len(envs), seeds)
 
     def advance(action: Tensor) -> Transitions:
         step = simulators.step(action)
@@ -89,7 +89,7 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
         return step
 
     def explore() -> Tensor:
-        noise = torch.randn(len(lanes), len(net.action_scaler.mean), generator=generator)
+        noise = torch.randn(len(envs), len(net.action_scaler.mean), generator=generator)
         action = net.act(torch.from_numpy(simulators.obs), features, noise)
         if not np.isfinite(action.numpy()).all():  # or the environment would be blamed
             raise MetamodelError(DIVERGED)
@@ -102,17 +102,17 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
         known = stack_steps([advance(explore() if state else uniform(features)) for _ in range(warm_up)])
         if not state:
             fit_obs_scaler(net, known.obs.flatten(0, 1))
-    replay = Replay(job.family, len(lanes), (stage + 1) * length)
+    replay = Replay(job.family, len(envs), (stage + 1) * length)
     replay.set_tasks(features)
     replay.add(known)
 
     total = job.stages * length
     while replay.added < replay.capacity:
         replay.add(advance(explore()).rows((slice(None), None)))
-        due = [(replay.added - lag) * len(lanes) // settings.steps_per_update for lag in (0, 1)]
+        due = [(replay.added - lag) * len(envs) // settings.steps_per_update for lag in (0, 1)]
         for _ in range(due[0] - due[1]):
             batch = replay.sample(settings.learner.batch, settings.lookahead, settings.learner.discount, generator)
-            learner.update(batch, updates, generator, slowdown=min(1, 0.1 + 3 * (1 - replay.added / total)))
+            learner.update(batch, updates, generator, lr_factor=min(1, 0.1 + 3 * (1 - replay.added / total)))
             updates += 1
     if not net.actor.flat.isfinite().all():
         raise MetamodelError(DIVERGED)

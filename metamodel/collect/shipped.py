@@ -38,8 +38,8 @@ def oracle_path(config: Config, benchmark: Benchmark, name: str) -> Path | None:
 
 def read_checkpoints(path: Path, count: int) -> Tensors:
     """`count` evenly spaced checkpoints that end with the last, which alone has its critics."""
-    tensors, facts = read_tensors(path, "policies", "Install metamodel again")
-    chosen = np.linspace(facts["checkpoints"] - 1, 0, count).round().astype(int)[::-1]
+    tensors, metadata = read_tensors(path, "policies", "Install metamodel again")
+    chosen = np.linspace(metadata["checkpoints"] - 1, 0, count).round().astype(int)[::-1]
     return {
         name: tensor.to(copy=True).float()
         for place, index in enumerate(chosen)

@@ -20,23 +20,23 @@ class Simulators:
         self.obs = np.zeros((len(tasks), *family.spaces[0].shape), np.float32)
         self.ages = np.zeros(len(tasks), int)
 
-    def reset(self, lane: int, seed: int) -> None:
-        self.obs[lane], self.ages[lane] = self.envs[lane].reset(seed=seed)[0], 0
+    def reset(self, env: int, seed: int) -> None:
+        self.obs[env], self.ages[env] = self.envs[env].reset(seed=seed)[0], 0
 
     def restart(self, which: Sequence[bool] | np.ndarray, rng: np.random.Generator) -> None:
-        for lane in np.flatnonzero(which):
-            self.reset(int(lane), int(rng.integers(2**31)))
+        for env in np.flatnonzero(which):
+            self.reset(int(env), int(rng.integers(2**31)))
 
     def step(self, action: Tensor, running: np.ndarray | None = None) -> Transitions:
         """One row a task. Rows of tasks that are not `running` hold no step."""
         actions, obs = action.numpy(), self.obs.copy()
         reward = np.zeros(len(obs), np.float32)
         terminated, truncated = np.zeros((2, len(obs)), bool)
-        for lane in range(len(obs)) if running is None else np.flatnonzero(running):
+        for env in range(len(obs)) if running is None else np.flatnonzero(running):
             try:
-                self.obs[lane], reward[lane], terminated[lane], truncated[lane], _ = self.envs[lane].step(actions[lane])
+                self.obs[env], reward[env], terminated[env], truncated[env], _ = self.envs[env].step(actions[env])
             except Exception as error:
-                raise MetamodelError(f"{self._name(int(lane))} raised {type(error).__name__}: {error}") from error
+                raise MetamodelError(f"{self._name(int(env))} raised {type(error).__name__}: {error}") from error
         finite = np.isfinite(self.obs).all(1) & np.isfinite(reward)
         if not finite.all():
             raise MetamodelError(f"{self._name(int(finite.argmin()))} returned a NaN or an infinity")
@@ -45,16 +45,16 @@ class Simulators:
         columns = obs, actions.copy(), reward, self.obs.copy(), terminated, truncated
         return Transitions(*map(torch.from_numpy, columns))
 
-    def _name(self, lane: int) -> str:
-        return f"the environment of task {np.array2string(self.tasks[lane], precision=3, threshold=6)}"
+    def _name(self, env: int) -> str:
+        return f"the environment of task {np.array2string(self.tasks[env], precision=3, threshold=6)}"
 
     @torch.no_grad()
     def episodes(
         self, act: Act, seeds: Sequence[int], observe: Callable[[Transitions, np.ndarray], None] | None = None
     ) -> list[Transitions]:
         """One episode in each task. `observe` is shown each step, and which of its rows are real."""
-        for lane, seed in enumerate(seeds):
-            self.reset(lane, seed)
+        for env, seed in enumerate(seeds):
+            self.reset(env, seed)
         steps, running, lengths = [], np.ones(len(seeds), bool), np.zeros(len(seeds), int)
         while running.any():
             step = self.step(act(torch.from_numpy(self.obs)), running)
@@ -63,8 +63,8 @@ class Simulators:
             steps.append(step)
             lengths += running
             running = running & ~(step.terminated | step.truncated).numpy()
-        lanes = stack_steps(steps)
-        return [lanes.rows((lane, slice(length))) for lane, length in enumerate(lengths)]
+        envs = stack_steps(steps)
+        return [envs.rows((env, slice(length))) for env, length in enumerate(lengths)]
 
     @torch.no_grad()
     def run(self, act: Act, length: int, rng: np.random.Generator) -> Transitions:

@@ -28,6 +28,11 @@ class Spans(NamedTuple):
         chosen = draw_rows(self.first[tasks], self.counts[tasks], spans, generator)
         return draw_rows(self.starts[chosen], self.lengths[chosen], rows, generator).flatten(-2)
 
+    def whole(self, tasks: Tensor, generator: torch.Generator) -> list[slice]:
+        """A random span of each task."""
+        chosen = draw_rows(self.first[tasks], self.counts[tasks], 1, generator)[:, 0]
+        return [slice(int(self.starts[span]), int(self.starts[span] + self.lengths[span])) for span in chosen]
+
 
 def episode_returns(logs: Logs) -> Tensor:
     return torch.segment_reduce(logs.data.reward, "sum", lengths=logs.episodes[1])
@@ -106,6 +111,12 @@ class Sampler:
 
     def held_out_rows(self, tasks: Tensor, count: int, generator: torch.Generator) -> Transitions:
         return self.logs.data.rows(self.held_out.draw(tasks, count, 1, generator))
+
+    def held_out_pairs(self, count: int, generator: torch.Generator) -> list[tuple[Transitions, Transitions]]:
+        """From the tasks in turn: a whole block of the training rows, and one of the held-out rows."""
+        tasks = self.tasks(count, generator).repeat(count)[:count]
+        blocks = [spans.whole(tasks, generator) for spans in (self.train, self.held_out)]
+        return [(self.logs.data.rows(one), self.logs.data.rows(other)) for one, other in zip(*blocks, strict=True)]
 
 
 def sample_episodes(logs: Logs, rows: int, best_share: float, generator: torch.Generator) -> Logs:

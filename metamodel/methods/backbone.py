@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from ..config import Config
 from ..data.logs import Logs, Transitions
 from ..model.domain import Domain
-from ..model.encoder import Encoder
-from ..model.experience import new_policy
-from ..planners.agent import Agent, Policy
+from ..model.world import Encoder
 from ..planners.networks import Scaler
+from ..planners.policy import Agent, Policy
 
 Loss = Callable[[torch.Generator], Tensor]
 Z_RADIUS = 2.0  # of the training tasks, as the actor-critic sees them
@@ -51,7 +50,7 @@ class ZPolicy(Backbone):
 
     def __init__(self, config: Config, domain: Domain, encoder: Encoder | None, generator: torch.Generator) -> None:
         super().__init__(config, domain, encoder, generator)
-        self.net = new_policy(domain, config.model.z_size, config.policy.learner.width, generator)
+        self.net = domain.new_policy(config.model.z_size, config.policy.learner.width, generator)
         self.scaler = Scaler(config.model.z_size)
 
     def fit_scale(self, z: Tensor) -> None:

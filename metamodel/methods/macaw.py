@@ -19,9 +19,9 @@ from ..config import Config
 from ..data.logs import Logs, Transitions
 from ..data.sampler import PolicySampler, Sampler, sums_to_go
 from ..model.domain import Domain
-from ..model.encoder import Encoder
-from ..planners.agent import Agent
+from ..model.world import Encoder
 from ..planners.networks import Scaler
+from ..planners.policy import Agent
 from .backbone import Backbone, Loss
 
 ADVANTAGE_WEIGHT = 0.01

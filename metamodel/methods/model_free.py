@@ -10,15 +10,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..adapt.online import Observer, OnlineAgent, no_context, optional_context
 from ..config import Config, Planner
 from ..config_files import check_planners, overlay, upgraded
 from ..data.logs import Transitions
 from ..errors import MetamodelError
+from ..meta_model import MODEL_FILE, MetaModel
 from ..model.domain import Domain
-from ..model.encoder import Encoder
-from ..model.gathering import Gatherer, Observer, no_context, optional_context
-from ..model.meta_model import MODEL_FILE, MetaModel
-from ..planners.agent import Agent
+from ..model.world import Encoder
+from ..planners.policy import Agent
 from ..storage import Tensors, read_tensors, section, write_tensors
 from .backbone import Backbone
 from .registry import find_backbone
@@ -54,12 +54,12 @@ class ModelFree:
         """In the task that `condition` returned. With none, the agent gathers its own context."""
         check_planners(self.config, [planner or "policy"])
         if dynamics is None:
-            return self.gatherer("policy", 1, seed)
+            return self.online_agent("policy", 1, seed)
         if not isinstance(dynamics, Task):
             raise MetamodelError("pass what this model's `condition` returned")
         return self.backbone.agent([dynamics.context])
 
-    def gatherer(self, planner: Planner, tasks: int, seed: int) -> Gatherer:
+    def online_agent(self, planner: Planner, tasks: int, seed: int) -> OnlineAgent:
         return OwnContextAgent(self, tasks, seed)
 
     def encode(self, context: Transitions) -> Tensor:
@@ -69,8 +69,8 @@ class ModelFree:
         write_tensors(path, "a model", self.backbone.state_dict(), {"config": asdict(self.config)})
 
     @staticmethod
-    def from_stored(tensors: Tensors, facts: Mapping[str, Any], device: torch.device | str) -> "ModelFree":
-        config, domain = overlay(Config(), upgraded(facts["config"])), Domain.shaped_like(section("domain", tensors))
+    def from_stored(tensors: Tensors, metadata: Mapping[str, Any], device: torch.device | str) -> "ModelFree":
+        config, domain = overlay(Config(), upgraded(metadata["config"])), Domain.shaped_like(section("domain", tensors))
         stored, unused = section("encoder", tensors), torch.Generator()
         sizes = config.model.encoder_width, config.model.z_size
         encoder = Encoder(domain, *sizes, unused, "attention.flat" in stored) if stored else None
@@ -79,7 +79,7 @@ class ModelFree:
         return ModelFree(config, backbone.requires_grad_(False).to(device))
 
 
-class OwnContextAgent(Gatherer):
+class OwnContextAgent(OnlineAgent):
     def __init__(self, model: ModelFree, tasks: int, seed: int) -> None:
         super().__init__(model.config, model.backbone.domain, tasks, seed)
         self.backbone = model.backbone
@@ -103,5 +103,5 @@ def load_trained(path: Path, device: torch.device | str = "cpu") -> Trained:
     if not file.exists():
         cause = "its training has not finished" if (path / "config.toml").exists() else "it is not a run folder"
         raise MetamodelError(f"there is no model in {path}: {cause}")
-    tensors, facts = read_tensors(file, "a model")
-    return (ModelFree if facts["config"]["model_free"] else MetaModel).from_stored(tensors, facts, device)
+    tensors, metadata = read_tensors(file, "a model")
+    return (ModelFree if metadata["config"]["model_free"] else MetaModel).from_stored(tensors, metadata, device)

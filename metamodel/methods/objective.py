@@ -9,7 +9,7 @@ from ..config import Config, ModelSettings
 from ..data.logs import Transitions
 from ..data.sampler import Sampler
 from ..model.domain import Domain
-from ..model.encoder import Encoder
+from ..model.world import Encoder
 
 
 class Setup(NamedTuple):

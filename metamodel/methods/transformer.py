@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..adapt.online import Observer, no_context
 from ..config import Config
 from ..data.logs import Logs, Transitions
 from ..data.sampler import PolicySampler, Sampler, best_episodes, episode_returns, sums_to_go
 from ..model.domain import Domain
-from ..model.encoder import Encoder
-from ..model.gathering import Observer, no_context
-from ..planners.agent import Agent
+from ..model.world import Encoder
 from ..planners.networks import Scaler, fast_dtype
+from ..planners.policy import Agent
 from ..seeds import global_seed
 from .backbone import Backbone, Loss
 

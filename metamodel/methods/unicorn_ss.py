@@ -3,26 +3,14 @@
 import torch
 from torch import Tensor
 
-from ..config import ModelSettings
-from ..data.sampler import Sampler
-from ..model.world import WorldModel
 from ..planners.networks import StackedMLP
 from .focal import focal_loss
 from .objective import Contexts, Objective, Setup
 
 
-def unicorn_ss_loss(world: WorldModel, sampler: Sampler, settings: ModelSettings, generator: torch.Generator) -> Tensor:
-    """With the meta-model as the decoder. If its encoder is frozen, this trains the decoder alone."""
-    contexts = Contexts.draw(world.encoder, world.domain, sampler, settings, generator)
-    count = len(contexts.tasks) // 2
-    rows_per_task = settings.rows_per_task * settings.tasks_per_batch // count
-    rows = sampler.rows(contexts.tasks[:count].expand(world.members, -1), rows_per_task, generator)
-    reconstruction = world.loss(rows, contexts.z[:count], generator)
-    return reconstruction + settings.focal_weight * focal_loss(contexts.z, contexts.tasks)
-
-
 class UnicornSS(Objective):
-    """With one network of unit variance as the decoder, for runs that keep no model.
+    """With one network of unit variance as the decoder, for runs that keep no model. The meta-model's form
+    of it is in `train/losses.py`.
 
     The next state and the reward count equally, or the state's many columns would drown the reward.
     """

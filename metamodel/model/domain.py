@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..data.logs import Transitions
 from ..planners.networks import Scaler
+from ..planners.policy import ActorCritic
 
 
 class Domain(nn.Module):
@@ -68,6 +69,13 @@ class Domain(nn.Module):
         symmetries, obs_size, _ = stored["obs_maps"].shape
         return Domain(obs_size, len(stored["action_low"]), symmetries)
 
+    def new_policy(self, task_size: int, width: int, generator: torch.Generator) -> ActorCritic:
+        net = ActorCritic(self.obs_size, task_size, self.action_size, width, generator)
+        net.obs_scaler.load_state_dict(self.obs.state_dict())
+        net.action_scaler.load_state_dict(self.action.state_dict())
+        net.reward_scale.copy_(self.reward.std[0])
+        return net
+
     def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
         return torch.cat([self.obs.clipped(obs), self.action(action)], dim=-1)
 
@@ -77,8 +85,9 @@ class Domain(nn.Module):
             [self.change.clipped(rows.next_obs - rows.obs), self.reward.clipped(rows.reward[..., None])], -1
         )
 
-    def outcome_inputs(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
-        return torch.cat([self.inputs(obs, action), self.change.clipped(next_obs - obs)], dim=-1)
+    def with_change(self, inputs: Tensor, change: Tensor) -> Tensor:
+        """What a reward is predicted from."""
+        return torch.cat([inputs.expand(*change.shape[:-1], -1), self.change.clipped(change)], dim=-1)
 
     def advance(self, obs: Tensor, change: Tensor) -> Tensor:
         """The next observation for a standardised change. Far outside the logs it is capped, to stay finite."""
@@ -92,10 +101,7 @@ class Domain(nn.Module):
         declared = ((next_obs <= self.alive_low) | (next_obs >= self.alive_high)).any(-1)
         return declared | (self.learns_termination & (logit > 0))
 
-    def draw_maps(self, count: int, generator: torch.Generator) -> Tensor:
-        return torch.randint(self.symmetries, (count,), generator=generator, device=self.obs_maps.device)
-
-    def mirror(self, rows: Transitions, maps: Tensor) -> Transitions:
+    def mirror(self, rows: Transitions, symmetries: Tensor) -> Transitions:
         """Apply one symmetry to each entry of the first axis."""
         if self.symmetries == 1:
             return rows
@@ -103,10 +109,10 @@ class Domain(nn.Module):
         def apply(matrices: Tensor, x: Tensor) -> Tensor:
             return (x.reshape(len(x), -1, x.shape[-1]) @ matrices.mT).view(x.shape)
 
-        obs_maps = self.obs_maps[maps]
+        obs_maps = self.obs_maps[symmetries]
         return rows._replace(
             obs=apply(obs_maps, rows.obs),
-            action=apply(self.action_maps[maps], rows.action),
+            action=apply(self.action_maps[symmetries], rows.action),
             next_obs=apply(obs_maps, rows.next_obs),
         )
 

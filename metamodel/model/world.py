@@ -1,19 +1,29 @@
-"""The meta-model: an encoder from a context to z, and an ensemble from (s, a, z) to (s', r).
+"""The meta-model: UNICORN's encoder from a context to z (Li et al., 2024), and as its decoder a probabilistic
+ensemble from (s, a, z) to (s', r), as in PETS (Chua et al., 2018).
 
-Axes: obs and action are [members or 1, tasks, rows, dim] in the environment's units; z is [tasks, z].
+`WorldModel.at(z)` folds z into the weights. Training and planning both step through what it returns.
+
+Axes: z is [tasks, z], and all else is [members or 1, tasks or 1, rows, dim].
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..config import ModelSettings
 from ..data.logs import Transitions
+from ..planners.networks import ALL, StackedMLP, Weights
 from .domain import Domain
-from .encoder import Encoder
-from .heads import DynamicsForm, DynamicsHead, Gaussian, RewardForm, RewardHead
-from .losses import dynamics_loss, reward_loss
+
+RewardForm = Literal["shared", "weights", "goal", "free"]
+DynamicsForm = Literal["shared", "gain", "free"]
+
+LOG_VARIANCE_FLOOR, LOG_VARIANCE_SPAN = -9.0, 11.0
+REWARD_WIDTH = 64
+REWARD_FEATURES = {"shared": 0, "weights": 4, "goal": 3, "free": 0}
+KNOTS = [0, 0.1, 0.2, 0.35, 0.6, 1, 1.5, 2.2, 1e6]  # of g, which is linear between them
 
 
 class Structure(NamedTuple):
@@ -21,6 +31,179 @@ class Structure(NamedTuple):
 
     dynamics: DynamicsForm
     reward: RewardForm
+
+
+class Gaussian(NamedTuple):
+    mean: Tensor
+    raw_variance: Tensor  # before it is bounded, which a step along the mean need not pay for
+
+    @property
+    def log_variance(self) -> Tensor:
+        return LOG_VARIANCE_FLOOR + LOG_VARIANCE_SPAN * torch.sigmoid(self.raw_variance + 1)
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
+        return torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise)
+
+
+class Encoder(nn.Module):
+    """z is the mean of each transition's code, so neither the order nor the length of a context matters.
+
+    With `attends`, codes have unit length and the mean is weighted by attention.
+    """
+
+    def __init__(
+        self, domain: Domain, width: int, z_size: int, generator: torch.Generator, attends: bool = False
+    ) -> None:
+        super().__init__()
+        inputs = 2 * domain.obs_size + domain.action_size + 1
+        self.net = StackedMLP(1, [inputs, width, width, z_size], generator)
+        self.attention = StackedMLP(1, [z_size, width, 1], generator) if attends else None
+
+    def forward(self, domain: Domain, context: Transitions) -> Tensor:
+        """[..., rows] -> [..., z]"""
+        return self.pool(self.codes(domain, context))
+
+    def codes(self, domain: Domain, rows: Transitions) -> Tensor:
+        out = self.net(torch.cat([domain.inputs(rows.obs, rows.action), domain.outcomes(rows)], dim=-1)[None])[0]
+        return F.normalize(out, dim=-1) if self.attention else out.tanh()
+
+    def pool(self, codes: Tensor) -> Tensor:
+        return (self.attention(codes[None])[0].softmax(-2) * codes).sum(-2) if self.attention else codes.mean(-2)
+
+
+class DynamicsHead(nn.Module):
+    """Standardised (s, a) -> a Gaussian over the change of state, and the logit of termination.
+
+    shared: f(s, a).   gain: W (h(s, a) * (1 + B z)), which is linear in z.   free: f(s, a, z).
+    """
+
+    def __init__(
+        self, form: DynamicsForm, members: int, sizes: list[int], z_size: int, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.form = form
+        inputs, *hidden, obs_size = sizes
+        inputs += z_size * (form == "free")
+        self.net = StackedMLP(members, [inputs, *hidden, 2 * obs_size + 1], generator, smooth=True)
+        if form == "gain":
+            self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, hidden[-1], generator=generator))
+
+    def at(self, z: Tensor, members: slice = ALL) -> "TaskDynamicsHead":
+        weights = self.net.own_weights(members)
+        if self.form == "gain":
+            weights = weights.with_gain(1 + (z @ self.gain[members])[:, :, None])
+        return TaskDynamicsHead(weights, z if self.form == "free" else None)
+
+
+class TaskDynamicsHead(NamedTuple):
+    net: Weights
+    z: Tensor | None
+
+    def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
+        out = self.net(beside(x, self.z))
+        mean, raw_variance, logit = out.split_with_sizes([out.shape[-1] // 2] * 2 + [1], dim=-1)
+        return Gaussian(mean, raw_variance), logit
+
+
+class RewardHead(nn.Module):
+    """Standardised (s, a, s' - s) -> a Gaussian over the reward. With c and phi blind to the task:
+
+    shared: c.   weights: c + phi . A z.   goal: c - g(k |phi - A z|), g rising.   free: f(s, a, s', z).
+
+    k lets some goals forgive more than others. Without it, the fit would explain a wide goal as a near one.
+
+    c and phi are a linear map plus a network. Training penalises that nonlinear part, so whatever can be
+    linear is, and holds in states beyond the logs.
+    """
+
+    knots: Tensor
+
+    def __init__(self, form: RewardForm, members: int, inputs: int, z_size: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.form, features = form, REWARD_FEATURES[form]
+        inputs += z_size * (form == "free")
+        self.net = StackedMLP(members, [inputs, REWARD_WIDTH, REWARD_WIDTH, 2 + features], generator, smooth=True)
+        self.linear = nn.Parameter(0.02 * torch.randn(members, 1, inputs, 1 + features, generator=generator))
+        if features:
+            self.task_map = nn.Parameter(torch.randn(members, z_size, features, generator=generator) / z_size**0.5)
+        if form == "goal":
+            self.log_slopes = nn.Parameter(torch.zeros(members, len(KNOTS) - 1, 1))
+            self.sharpness = nn.Parameter(torch.zeros(members, 1, 1, features))
+            self.register_buffer("knots", torch.tensor(KNOTS))
+
+    def at(self, z: Tensor, members: slice = ALL) -> "TaskRewardHead":
+        head = TaskRewardHead(self.net.own_weights(members), self.linear[members, 0], z if self.form == "free" else None)
+        if REWARD_FEATURES[self.form]:
+            head = head._replace(task=(task := (z @ self.task_map[members])[:, :, None]))
+        if self.form == "goal":
+            k = (task * self.sharpness[members]).sum(-1, keepdim=True).tanh().exp()
+            head = head._replace(goal=(k, self.knots[:-1], self.knots[1:], self.log_slopes[members].exp()))
+        return head
+
+
+class TaskRewardHead(NamedTuple):
+    net: Weights
+    linear: Tensor
+    z: Tensor | None
+    task: Tensor | None = None  # A z
+    goal: tuple[Tensor, Tensor, Tensor, Tensor] | None = None  # k; and where g's pieces start and end, and their slopes
+
+    def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
+        """Also the nonlinear part of c and phi."""
+        x = beside(x, self.z)
+        raw_variance, nonlinear = self.net(x).tensor_split([1], dim=-1)
+        mean = nonlinear + (x.flatten(1, 2) @ self.linear).view(nonlinear.shape)
+        if self.task is not None:
+            c, phi = mean.tensor_split([1], dim=-1)
+            mean = c + (self._goal(phi - self.task) if self.goal else (phi * self.task).sum(-1, keepdim=True))
+        return Gaussian(mean, raw_variance), nonlinear
+
+    def _goal(self, offset: Tensor) -> Tensor:
+        assert self.goal
+        k, starts, ends, slopes = self.goal
+        distance = ((k * offset).square().sum(-1, keepdim=True) + 1e-6).sqrt()
+        return -((distance.clamp(starts, ends) - starts).flatten(1, 2) @ slopes).view(distance.shape)
+
+
+def beside(x: Tensor, z: Tensor | None) -> Tensor:
+    if z is None:
+        return x
+    rows = (len(x), len(z), x.shape[2])
+    return torch.cat([x.expand(*rows, -1), z[:, None].expand(*rows, -1)], dim=-1)
+
+
+class Outcome(NamedTuple):
+    """Of each member."""
+
+    next_obs: Tensor
+    reward: Tensor  # [..., 1]
+    logit: Tensor  # [..., 1] of termination
+    change: Gaussian  # standardised
+
+
+class Ensemble(NamedTuple):
+    """The decoder in some tasks. It takes and gives the environment's own units, apart from its Gaussians."""
+
+    domain: Domain
+    dynamics: TaskDynamicsHead
+    rewards: TaskRewardHead
+
+    def change(self, obs: Tensor, action: Tensor) -> Gaussian:
+        return self.dynamics(self.domain.inputs(obs, action))[0]
+
+    def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Gaussian:
+        """Of a transition, real or predicted."""
+        return self.rewards(self.domain.with_change(self.domain.inputs(obs, action), next_obs - obs))[0]
+
+    def step(self, obs: Tensor, action: Tensor, sample: bool = False, rng: torch.Generator | None = None) -> Outcome:
+        x = self.domain.inputs(obs, action)
+        change, logit = self.dynamics(x)
+        next_obs = self.domain.advance(obs, change.sample(rng) if sample else change.mean)
+        reward, _ = self.rewards(self.domain.with_change(x, next_obs - obs))
+        return Outcome(
+            next_obs, self.domain.reward.restore(reward.sample(rng) if sample else reward.mean), logit, change
+        )
 
 
 class WorldModel(nn.Module):
@@ -47,36 +230,8 @@ class WorldModel(nn.Module):
     def encode(self, context: Transitions) -> Tensor:
         return self.encoder(self.domain, context)
 
-    def change(self, obs: Tensor, action: Tensor, z: Tensor) -> tuple[Gaussian, Tensor]:
-        """Each member's standardised change of state, and its logit of termination."""
-        return self.dynamics(self.domain.inputs(obs, action), z)
-
-    def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor, z: Tensor) -> Gaussian:
-        """Each member's standardised reward for a transition, real or predicted."""
-        obs, action = (x.expand(*next_obs.shape[:-1], -1) for x in (obs, action))
-        return self.rewards(self.domain.outcome_inputs(obs, action, next_obs), z)[0]
-
-    def relabel(self, rows: Transitions, z: Tensor) -> Tensor:
-        """[tasks, rows]: the rewards that logged rows [tasks or 1, rows] would have earned in other tasks."""
-        reward = self.reward(rows.obs[None], rows.action[None], rows.next_obs[None], z).mean
-        return self.domain.reward.restore(reward.mean(0)).expand(len(z), -1)
-
-    def transplant(self, rows: Transitions, origin: Tensor, z: Tensor) -> Transitions:
-        """Logged rows [tasks, rows] of the tasks `origin`, as they would have turned out in the tasks `z`.
-
-        Only the difference between the two predictions is added to the next state, so most model error cancels.
-        """
-        if self.structure.dynamics != "shared":
-            there, here = (self.change(rows.obs[None], rows.action[None], x)[0].mean.mean(0) for x in (z, origin))
-            next_obs = rows.next_obs + (there - here) * self.domain.change.std * self.domain.moving
-            logged = torch.where(rows.terminated, 1.0, -1.0)
-            rows = rows._replace(next_obs=next_obs, terminated=self.domain.terminated(next_obs, logged))
-        return rows._replace(reward=self.relabel(rows, z))
-
-    def loss(self, rows: Transitions, z: Tensor, generator: torch.Generator) -> Tensor:
-        """-log p(s', r | s, a, z) on [members, tasks, rows]: each member learns from rows of its own."""
-        mirrored = self.domain.mirror(rows, self.domain.draw_maps(self.members, generator))
-        return dynamics_loss(self.dynamics, self.domain, mirrored, z) + reward_loss(self.rewards, self.domain, rows, z)
+    def at(self, z: Tensor, members: slice = ALL) -> Ensemble:
+        return Ensemble(self.domain, self.dynamics.at(z, members), self.rewards.at(z, members))
 
     def errors(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Tensor:
         """The ensemble mean's standardised error on [tasks or 1, rows]: [tasks, rows, outputs].
@@ -85,20 +240,19 @@ class WorldModel(nn.Module):
         """
         return _columns([target - part.mean.mean(0) for part, target in self._parts(rows, z, task_parts_only)], len(z))
 
-    def residuals(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Gaussian:
-        """`errors`, with the variance that the ensemble expects of them."""
+    def variances(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Tensor:
+        """What the ensemble expects of the squares of those errors."""
         parts = self._parts(rows, z, task_parts_only)
-        errors = [target - part.mean.mean(0) for part, target in parts]
-        spreads = [(part.log_variance.exp().mean(0) + spread(part.mean)).log() for part, _ in parts]
-        return Gaussian(_columns(errors, len(z)), _columns(spreads, len(z)))
+        return _columns([part.log_variance.exp().mean(0) + spread(part.mean) for part, _ in parts], len(z))
 
     def _parts(self, rows: Transitions, z: Tensor, task_parts_only: bool) -> list[tuple[Gaussian, Tensor]]:
-        obs, action, next_obs, parts = rows.obs[None], rows.action[None], rows.next_obs[None], []
+        ensemble, obs, action, parts = self.at(z), rows.obs[None], rows.action[None], []
         if not (task_parts_only and self.structure.dynamics == "shared"):
-            parts.append((self.change(obs, action, z)[0], self.domain.change.clipped(rows.next_obs - rows.obs)))
+            parts.append((ensemble.change(obs, action), self.domain.change.clipped(rows.next_obs - rows.obs)))
         if not (task_parts_only and self.structure.reward == "shared" and parts):
-            reward = Gaussian(*(x[..., None] for x in self.reward(obs, action, next_obs, z)))
-            parts.append((reward, self.domain.reward(rows.reward[..., None])))
+            parts.append(
+                (ensemble.reward(obs, action, rows.next_obs[None]), self.domain.reward(rows.reward[..., None]))
+            )
         return parts
 
 

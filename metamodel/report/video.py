@@ -15,13 +15,13 @@ from ..config import Config, Planner
 from ..config_files import check_planners
 from ..envs.tasks import distance_from_training
 from ..errors import MetamodelError
+from ..eval.protocol import conditions_of, trials
+from ..eval.trials import play
+from ..meta_model import MetaModel
 from ..methods.model_free import Trained, load_trained
-from ..model.meta_model import MetaModel
-from ..pipeline.evaluate import conditions_of, trials
-from ..pipeline.sources import open_dataset
-from ..pipeline.train import Resources
-from ..pipeline.trials import play
 from ..progress import Progress
+from ..run.pipeline import Resources
+from ..run.sources import open_dataset
 from .camera import Camera, mujoco_model
 from .gl import start_gl, users_backend
 
@@ -64,19 +64,19 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     """The task, its context and its start state are those of the evaluation."""
     trial, family = trials(dataset, condition, model.config.seed)[0], dataset.benchmark.family
     # The middle task by distance from training, so that the film shows neither the easiest nor the hardest.
-    lane = np.argsort(distance_from_training(family, dataset.benchmark.split, trial.tasks))[len(trial.tasks) // 2]
-    context = trial.contexts(Simulators(family, trial.tasks))[lane]
+    chosen = np.argsort(distance_from_training(family, dataset.benchmark.split, trial.tasks))[len(trial.tasks) // 2]
+    context = trial.contexts(Simulators(family, trial.tasks))[chosen]
     if isinstance(model, MetaModel):
-        agent = model.agent(model.dynamics([model.believe(context)]), planner, trial.seeds("adapt")[lane])
+        agent = model.agent(model.dynamics([model.infer(context)]), planner, trial.seeds("adapt")[chosen])
     else:
         agent = model.backbone.agent([context])
 
-    task = family.unpack(trial.tasks[lane])
+    task = family.unpack(trial.tasks[chosen])
     values = [f"{name} {value.item():.2f}" for name, value in task.items() if value.size == 1]
     place = "in range" if condition == "iid" else "out of range"
-    caption = f"{planner}, {place}: {', '.join(values[:2]) or f'task {trial.numbers[lane]}'}"
-    simulators = Simulators(family, trial.tasks[[lane]])
+    caption = f"{planner}, {place}: {', '.join(values[:2]) or f'task {trial.numbers[chosen]}'}"
+    simulators = Simulators(family, trial.tasks[[chosen]])
     with closing(Camera(family.make_rendering(task), caption)) as camera:
         simulators.envs[0] = camera
-        play(agent, simulators, [trial.seeds(0)[lane]])
+        play(agent, simulators, [trial.seeds(0)[chosen]])
         camera.save(path)

@@ -8,8 +8,8 @@ import torch
 from ..collect.dataset import Dataset
 from ..collect.simulators import Simulators, random_actions
 from ..config import Config
-from ..pipeline.stages import duration_text, learning_seconds, update_seconds
 from ..report.tables import Sheet
+from ..train.stages import duration_text, learning_seconds, update_seconds
 from .record import Record
 from .running import datasets_of
 

@@ -12,8 +12,8 @@ from typing import Any
 from ..config import Config
 from ..config_files import TRAINED, Table, identity, read_table
 from ..errors import MetamodelError
-from ..pipeline.sources import run_config
 from ..report.study_cells import STUDY_FILE
+from ..run.sources import run_config
 from ..seeds import seed_for
 from ..storage import read_json
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import MetamodelError
-from ..pipeline.results import Results
-from ..pipeline.train import RESULTS_FILE
+from ..eval.results import Results
 from ..report.extrapolation import task_axis
 from ..report.study_cells import STUDY_FILE
 from ..report.tables import CONTROLS
+from ..run.pipeline import RESULTS_FILE
 from ..storage import read_json, write_json
 from .grid import Study
 

@@ -9,9 +9,9 @@ from ..collect.dataset import MANIFEST, Dataset, cache_root
 from ..config import Config
 from ..errors import MetamodelError
 from ..methods.registry import find_objective
-from ..pipeline.sources import open_dataset
-from ..pipeline.train import RESULTS_FILE, Resources, train
 from ..progress import Progress
+from ..run.pipeline import RESULTS_FILE, Resources, train
+from ..run.sources import open_dataset
 from ..storage import replacing, sole_writer
 from ..workers import Shared, Workers, open_workers
 from .grid import Study

@@ -1,0 +1,210 @@
+"""The meta-model set to a task: the object that planners step."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from ..errors import MetamodelError
+from ..model.domain import Domain
+from ..model.world import Outcome, WorldModel, spread
+from ..planners.dynamics import Step
+from ..planners.policy import ActorCritic, Policy
+from .inference import Novelty, TaskEstimate
+
+REWARD_DRAWS = 16
+
+
+class Prediction(NamedTuple):
+    """The ensemble as one Gaussian, in the environment's units. Columns are the next observation, then the reward."""
+
+    mean: Tensor  # [..., obs + 1]
+    aleatoric: Tensor  # the variance that the members put down to noise
+    epistemic: Tensor  # the variance between the members' means
+    std: Tensor  # of both together, scaled so that 90% intervals held on validation tasks
+
+
+class Mirror(nn.Module):
+    """A task outside the training range may be the mirror image of one inside it. The model and the policy then work
+    on that image. These are each task's symmetry, as matrices that multiply [..., tasks, rows, dim] from the right."""
+
+    obs_in: Tensor
+    obs_out: Tensor
+    action_in: Tensor
+    action_out: Tensor
+
+    def __init__(self, domain: Domain, symmetries: list[int]) -> None:
+        super().__init__()
+        for name, maps in (("obs", domain.obs_maps), ("action", domain.action_maps)):
+            self.register_buffer(f"{name}_in", maps[symmetries].mT.contiguous())
+            self.register_buffer(f"{name}_out", torch.linalg.inv(maps[symmetries]).mT.contiguous())
+
+
+class MirroredPolicy(Policy):
+    def __init__(self, nets: Sequence[ActorCritic], tasks: Tensor, mirror: Mirror) -> None:
+        super().__init__(nets, tasks)
+        self.mirror = mirror
+
+    def action(self, obs: Tensor) -> Tensor:
+        return super().action(self._checked(obs) @ self.mirror.obs_in) @ self.mirror.action_out
+
+    def value(self, obs: Tensor) -> Tensor:
+        return super().value(self._checked(obs) @ self.mirror.obs_in)
+
+
+class TaskDynamics(nn.Module):
+    """Holds one task, or several side by side; then the first axis of every input is the task."""
+
+    z: Tensor  # [tasks, z]
+
+    def __init__(self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = ()) -> None:
+        super().__init__()
+        self.world, self.estimates = world, list(estimates)
+        self.register_buffer("z", z)
+        symmetries = [estimate.symmetry for estimate in estimates]
+        self.mirror = Mirror(world.domain, symmetries) if any(symmetries) else None
+        self.obs_size, self.action_size, self.members = world.domain.obs_size, world.domain.action_size, world.members
+        self._can_end = world.domain.can_end
+        self._fold()
+
+    def _fold(self) -> None:
+        """By how many of the members take part."""
+        self._ensembles = {self.members: self.world.at(self.z)}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Behind `to`, `cuda` and the like."""
+        super()._apply(fn, recurse)
+        self._fold()
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.z.device
+
+    @property
+    def action_low(self) -> Tensor:
+        return self.world.domain.action_low
+
+    @property
+    def action_high(self) -> Tensor:
+        return self.world.domain.action_high
+
+    @property
+    def novelty(self) -> Novelty:
+        """How far the context's task is from the training tasks, and how well the model explains it."""
+        return self.estimates[0].novelty
+
+    def step(
+        self,
+        obs: ArrayLike | Tensor,
+        action: ArrayLike | Tensor,
+        member: int | Literal["all"] | None = None,
+        sample: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> Step:
+        """One step from obs [..., obs] under action [..., action]; differentiable in both.
+
+        By default the ensemble's mean. `member` picks one member, or with "all" stacks them on a new first axis.
+        With `sample`, the noise is drawn too, and so is each row's member if none is picked.
+        """
+        obs, action, shape = self._rows(obs, action)
+        if isinstance(member, bool | float) or member not in (None, "all", *range(self.members)):
+            raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
+        *parts, change = self._members(obs, action, self.members, sample, generator)
+        disagreement = (spread(change.mean).mean(-1) + 1e-12).sqrt()
+        if member == "all":
+            shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
+        elif member is not None:
+            parts = [part[member] for part in parts]
+        elif sample:
+            drawn = torch.randint(self.members, (1, *disagreement.shape, 1), generator=generator, device=self.device)
+            parts = [part.take_along_dim(drawn, dim=0) for part in parts]
+        else:
+            parts = [part.mean(0) for part in parts]
+        next_obs, reward, logit = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
+        return Step(next_obs, reward, self._terminated(next_obs, logit), disagreement.reshape(shape))
+
+    def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        """`step` with a plain tuple for a result, which is what `torch.export` can store."""
+        return tuple(self.step(obs, action))
+
+    def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator) -> Step:
+        """Trajectory sampling on [particles, tasks, rows, dim]: each row goes through one member, always the same.
+
+        A plan's particles are spread over the members. With fewer particles than members, the first members serve.
+        """
+        particles, used = len(obs), min(len(obs), self.members)
+        turns = -(-particles // used)
+        if turns * used > particles:
+            obs, action = (torch.cat([x, x[: turns * used - particles]]) for x in (obs, action))
+        rows = obs.shape[2]
+
+        def by_member(x: Tensor) -> Tensor:
+            return x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).flatten(2, 3)
+
+        def by_particle(x: Tensor) -> Tensor:
+            return x.unflatten(2, (turns, rows)).movedim(2, 0).flatten(0, 1)[:particles]
+
+        outcome = self._members(by_member(obs), by_member(action), used, True, generator)
+        next_obs, reward, logit = by_particle(outcome.next_obs), *(by_particle(x)[..., 0] for x in outcome[1:3])
+        return Step(next_obs, reward, self._terminated(next_obs, logit), torch.zeros_like(reward))
+
+    def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
+        obs, action, shape = self._rows(obs, action)
+        ensemble, domain = self._ensembles[self.members], self.world.domain
+        obs, action = self._mirrored(obs, action)
+        next_obs, _, _, change = ensemble.step(obs, action)
+        reward = ensemble.reward(obs, action, next_obs)
+        # The reward is read off the next state, so it inherits that state's noise.
+        generator = torch.Generator(self.device).manual_seed(0)
+        noise = torch.randn(REWARD_DRAWS, self.obs_size, generator=generator, device=self.device)
+        nearby = (domain.advance(obs, change.mean + draw * (0.5 * change.log_variance).exp()) for draw in noise)
+        inherited = torch.stack([ensemble.reward(obs, action, drawn).mean - reward.mean for drawn in nearby])
+        reward_variance = reward.log_variance.exp() + inherited.square().mean(0)
+
+        variance = change.log_variance.exp() * (domain.change.std * domain.moving).square()
+        if self.mirror:
+            next_obs, variance = next_obs @ self.mirror.obs_out, variance @ self.mirror.obs_out.square()
+        means = torch.cat([next_obs, domain.reward.restore(reward.mean)], dim=-1)
+        aleatoric = torch.cat([variance, reward_variance * domain.reward.std.square()], dim=-1).mean(0)
+        std = (aleatoric + spread(means)).sqrt() * self.world.interval_scale
+        parts = (means.mean(0), aleatoric, spread(means), std)
+        return Prediction(*(part.reshape(*shape, self.obs_size + 1) for part in parts))
+
+    def _members(
+        self, obs: Tensor, action: Tensor, count: int, sample: bool, generator: torch.Generator | None
+    ) -> Outcome:
+        if count not in self._ensembles:
+            self._ensembles[count] = self.world.at(self.z, slice(count))
+        outcome = self._ensembles[count].step(*self._mirrored(obs, action), sample, generator)
+        return outcome._replace(next_obs=outcome.next_obs @ self.mirror.obs_out) if self.mirror else outcome
+
+    def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
+        if self._can_end:
+            return self.world.domain.terminated(next_obs, logit)
+        return torch.zeros_like(logit, dtype=torch.bool)
+
+    def _mirrored(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        return (obs @ self.mirror.obs_in, action @ self.mirror.action_in) if self.mirror else (obs, action)
+
+    def _rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+        """Both as [1, tasks, rows, dim], and the leading shape they came in."""
+        obs, action = self._tensor("obs", obs, self.obs_size), self._tensor("action", action, self.action_size)
+        shape = obs.shape[:-1]
+        if shape != action.shape[:-1]:
+            try:
+                shape = torch.broadcast_shapes(shape, action.shape[:-1])
+            except RuntimeError as error:
+                raise MetamodelError(f"obs {[*obs.shape]} and action {[*action.shape]} differ in rows") from error
+            obs, action = obs.expand(*shape, -1), action.expand(*shape, -1)
+        rows = 1, len(self.z), -1
+        return obs.reshape(*rows, self.obs_size), action.reshape(*rows, self.action_size), tuple(shape)
+
+    def _tensor(self, name: str, values: ArrayLike | Tensor, size: int) -> Tensor:
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float32))
+        if tensor.ndim == 0 or tensor.shape[-1] != size:
+            raise MetamodelError(f"{name} must be [..., {size}], not {list(tensor.shape)}")
+        return tensor.to(self.device, torch.float32)

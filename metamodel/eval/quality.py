@@ -1,0 +1,63 @@
+"""How well the model predicts an episode that its context did not include.
+
+Errors are mean squares over the next observation's columns and the reward, each in units of the logs' spread:
+that of a step's change for the observation, so that predicting the average change scores about 1.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..adapt.dynamics import TaskDynamics
+from ..data.logs import Transitions
+
+HORIZONS = (1, 2, 5, 10, 20)
+Z_90 = 1.6449
+
+
+def one_step_error(dynamics: TaskDynamics, episode: Transitions) -> float:
+    domain, step = dynamics.world.domain, dynamics.step(episode.obs, episode.action)
+    errors = (
+        (step.next_obs - episode.next_obs) / domain.change.std,
+        (step.reward - episode.reward)[:, None] / domain.reward.std,
+    )
+    return torch.cat(errors, dim=-1).square().mean().item()
+
+
+def standard_scores(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
+    """[rows, columns that ever change] absolute errors in predicted standard deviations."""
+    predicted = dynamics.predict(episode.obs, episode.action)
+    errors = torch.cat([episode.next_obs, episode.reward[:, None]], dim=-1) - predicted.mean
+    moving = torch.cat([dynamics.world.domain.moving > 0, torch.ones(1, dtype=torch.bool, device=errors.device)])
+    return (errors.abs() / predicted.std)[:, moving]
+
+
+def coverage(dynamics: TaskDynamics, episode: Transitions) -> float:
+    """The share of true values inside their central 90% interval."""
+    return (standard_scores(dynamics, episode) <= Z_90).float().mean().item()
+
+
+def interval_scale(scores: Sequence[Tensor]) -> Tensor:
+    """The factor on the standard deviation that would have put 90% of these scores inside their interval."""
+    flat = torch.cat([score.flatten() for score in scores])
+    return flat.kthvalue(max(1, round(0.9 * len(flat)))).values / Z_90
+
+
+def open_loop(dynamics: TaskDynamics, episode: Transitions, starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Predicted and true observations [starts, steps, obs], replaying the episode's actions from each start."""
+    rows = starts[:, None] + torch.arange(steps, device=starts.device)
+    obs, path = episode.obs[starts], []
+    for action in episode.action[rows].unbind(1):
+        obs = dynamics.step(obs, action).next_obs
+        path.append(obs)
+    return torch.stack(path, dim=1), episode.next_obs[rows]
+
+
+def multi_step_errors(dynamics: TaskDynamics, episode: Transitions) -> list[float | None]:
+    """At each of `HORIZONS`, in units of the observation's own spread; None beyond the episode's length."""
+    steps = min(HORIZONS[-1], episode.size)
+    starts = torch.arange(0, episode.size - steps + 1, 5, device=episode.obs.device)
+    predicted, true = open_loop(dynamics, episode, starts, steps)
+    errors = ((predicted - true) / dynamics.world.domain.obs.std).square().mean((0, 2))
+    return [errors[horizon - 1].item() if horizon <= steps else None for horizon in HORIZONS]

@@ -1,0 +1,181 @@
+"""Jobs for the workers: try the model in a few real tasks. Each is seeded by (run, condition, task, episode)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..adapt.inference import TaskEstimate
+from ..adapt.online import Observer
+from ..collect.behaviour import behave
+from ..collect.simulators import Act, Simulators, returns
+from ..config import Planner
+from ..data.logs import Transitions
+from ..envs import Family
+from ..eval import quality
+from ..meta_model import MetaModel
+from ..methods.model_free import Trained
+from ..planners.policy import ActorCritic, Agent
+from ..seeds import numpy_rng, seed_for, torch_rng
+
+Record = dict[str, Any]  # one task's results, ready for JSON
+PLOTTED_STEPS = 40
+CONTEXT_LENGTHS, CURVE_TASKS = (0, 10, 50, 200, 1000), 4  # of each batch, for the error against the context's length
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Tasks that are planned for in one batch, and the policies that can gather a context in them."""
+
+    seed: int
+    condition: str
+    family: Family
+    numbers: range  # the tasks' places in their set
+    tasks: np.ndarray
+    features: Tensor
+    own_policies: Sequence[ActorCritic]
+    """Earliest first. The last one also plays the episode on which the model's error is measured."""
+    training_policies: Sequence[ActorCritic]
+    training_features: Tensor
+    stand_in: "Trial | None" = None
+    """Given if controls are wanted: in-range tasks, for the wrong contexts of tasks that are all the same."""
+
+    def seeds(self, episode: object) -> list[int]:
+        # `iid` and `behavior_ood` share their start states, so they differ by the context alone.
+        return [seed_for(self.seed, self.condition.startswith("task_ood"), number, episode) for number in self.numbers]
+
+    def behaviour(self, purpose: str) -> Act:
+        generator, count = torch_rng(self.seed, self.condition, self.numbers, purpose), len(self.tasks)
+        nets, features = self.own_policies, self.features
+        if self.condition != "iid":
+            others = torch.randint(len(self.training_features), (count,), generator=generator)
+            nets, features = self.training_policies, self.training_features[others]
+        return behave(nets, torch.randint(len(nets), (count,), generator=generator), features, generator)
+
+    def contexts(self, simulators: Simulators) -> list[Transitions]:
+        return simulators.episodes(self.behaviour("context"), self.seeds("context"))
+
+    def long_contexts(self) -> list[Transitions]:
+        """Several episodes in each of the first few tasks, all by one policy."""
+        first = replace(self, tasks=self.tasks[:CURVE_TASKS], features=self.features[:CURVE_TASKS])
+        length, rng = min(CONTEXT_LENGTHS[-1], 5 * self.family.episode_steps), numpy_rng(*self.seeds("long context"))
+        rows = Simulators(self.family, first.tasks).run(first.behaviour("long context"), length, rng)
+        return [rows.rows(task) for task in range(len(first.tasks))]
+
+    def other_tasks(self) -> list[int]:
+        """For each task, the next one that differs from it. None if all are the same."""
+        count, differs = len(self.tasks), (self.tasks[:, None] != self.tasks).any(-1)
+        return [int(i + np.roll(row, -i).argmax()) % count for i, row in enumerate(differs)] if differs.any() else []
+
+    def probes(self, simulators: Simulators) -> list[Transitions]:
+        last = torch.full((len(self.tasks),), len(self.own_policies) - 1)
+        act = behave(self.own_policies, last, self.features, torch_rng(self.seed, self.numbers, "probe"))
+        return simulators.episodes(act, self.seeds("probe"))
+
+
+def gather(trial: Trial) -> tuple[list[Transitions], list[Transitions]]:
+    simulators = Simulators(trial.family, trial.tasks)
+    return trial.contexts(simulators), trial.probes(simulators)
+
+
+@torch.no_grad()
+def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> list[Record]:
+    simulators, seed = Simulators(trial.family, trial.tasks), seed_for(trial.seed, trial.numbers)
+    contexts = trial.contexts(simulators)
+    records: list[Record] = [{"z": model.encode(each).tolist(), "context_steps": each.size} for each in contexts]
+
+    def adapted(contexts: Sequence[Transitions]) -> list[Any]:
+        """For each task, what its agent is made from."""
+        if not isinstance(model, MetaModel):
+            return list(contexts)
+        pairs = zip(map(model.infer, contexts), trial.seeds("adapt"), strict=True)
+        return [
+            (estimate, model.policy if {*planners} == {"mpc"} else model.policy_for(estimate, s))
+            for estimate, s in pairs
+        ]
+
+    def scores(planner: Planner, given: Sequence[Any]) -> list[float]:
+        if isinstance(model, MetaModel):
+            estimates, nets = zip(*given, strict=True)
+            agent = model.planner(planner, model.dynamics(estimates), nets, seed)
+        else:
+            agent = model.backbone.agent(given)
+        repeats = range(model.config.evaluation.repeats)
+        return torch.stack([returns(play(agent, simulators, trial.seeds(each))) for each in repeats]).mean(0).tolist()
+
+    right = adapted(contexts)
+    wrong, played = [right[other] for other in trial.other_tasks()], {name: scores(name, right) for name in planners}
+    if trial.stand_in and model.default_planner in planners:
+        if not wrong:
+            in_range = trial.stand_in.contexts(Simulators(trial.family, trial.stand_in.tasks))
+            wrong = adapted((in_range * len(contexts))[: len(contexts)])
+        controls = {"no_context": adapted([context.rows(slice(0)) for context in contexts]), "wrong_context": wrong}
+        for name, given in controls.items():
+            for record, score in zip(records, scores(model.default_planner, given), strict=True):
+                record[f"{name}_return"] = score
+    for record, own in zip(records, zip(*played.values(), strict=True), strict=True):
+        record["returns"] = dict(zip(played, own, strict=True))
+    if isinstance(model, MetaModel) and trial.condition != "validation":
+        estimates, others = ([estimate for estimate, _ in given] for given in (right, wrong))
+        measured = model_records(model, estimates, others, trial.probes(simulators), trial.long_contexts())
+        records = [record | more for record, more in zip(records, measured, strict=True)]
+    return records
+
+
+@torch.no_grad()
+def few_shot(model: Trained, trial: Trial, planner: Planner, episodes: int) -> list[Record]:
+    """The return and the length of the first episode, played with no context, and of `episodes` more."""
+    simulators = Simulators(trial.family, trial.tasks)
+    agent = model.online_agent(planner, len(trial.tasks), seed_for(trial.seed, trial.numbers))
+    played = [play(agent, simulators, trial.seeds(episode)) for episode in range(episodes + 1)]
+    return [
+        {"returns": returns(own).tolist(), "lengths": [episode.size for episode in own]}
+        for own in zip(*played, strict=True)
+    ]
+
+
+def play(agent: Agent, simulators: Simulators, seeds: Sequence[int]) -> list[Transitions]:
+    agent.reset()
+    observe = agent.record if isinstance(agent, Observer) else None
+    return simulators.episodes(lambda obs: torch.from_numpy(agent.act(obs)), seeds, observe)
+
+
+def model_records(
+    model: MetaModel,
+    estimates: Sequence[TaskEstimate],
+    wrong: Sequence[TaskEstimate],
+    probes: Sequence[Transitions],
+    long_contexts: Sequence[Transitions],
+) -> list[Record]:
+    """How well each estimate predicts its probe episode. `wrong` and `long_contexts` may be shorter."""
+    records = []
+    for estimate, other, probe, context in zip_longest(estimates, wrong, probes, long_contexts):
+        dynamics, steps = model.dynamics([estimate]), min(PLOTTED_STEPS, probe.size)
+        predicted, true = quality.open_loop(dynamics, probe, torch.tensor([(probe.size - steps) // 2]), steps)
+        records.append(
+            {
+                "coordinates": estimate.task.tolist(),
+                "fitted": estimate.fitted,
+                **{f"novelty_{name}": value for name, value in estimate.novelty._asdict().items()},
+                "error": quality.one_step_error(dynamics, probe),
+                "wrong_context_error": quality.one_step_error(model.dynamics([other]), probe) if other else None,
+                "context_errors": _context_errors(model, context, probe) if context else {},
+                "multi_step_errors": quality.multi_step_errors(dynamics, probe),
+                "coverage_90": quality.coverage(dynamics, probe),
+                "rollout": {"predicted": predicted[0].tolist(), "true": true[0].tolist()},
+            }
+        )
+    return records
+
+
+def _context_errors(model: MetaModel, context: Transitions, probe: Transitions) -> dict[str, float]:
+    """By the number of the context's first rows that the model is given."""
+    return {
+        str(length): quality.one_step_error(model.dynamics([model.infer(context.rows(slice(length)))]), probe)
+        for length in CONTEXT_LENGTHS
+        if length <= context.size
+    }

@@ -1,0 +1,103 @@
+"""A run folder: one writer at a time, one config for ever, and what an interrupted run needs to go on."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..config import Config
+from ..config_files import config_text, differences, overlay, read_table
+from ..errors import MetamodelError
+from ..progress import Progress
+from ..storage import Tensors, read_tensors, sole_writer, write_tensors, write_text
+from ..train.rounds import Checkpoint, History
+from ..train.stages import DEPENDS_ON, stage_key
+from ..versions import FORMAT_VERSION
+
+
+class Run:
+    """Runs that are given the same folder of `stages` reuse each other's finished stages of learning."""
+
+    def __init__(self, folder: Path, config: Config, quiet: bool, stages: Path | None = None) -> None:
+        self.folder, self.config, self.unfinished, self.stages = folder, config, folder / "unfinished", stages
+        self.progress = Progress(folder / "log.txt", quiet)
+        self._metrics: dict[str, History] = {}
+        self._chores: list[Callable[[], None]] = []
+
+    @contextmanager
+    def tending(self, chore: Callable[[], None]) -> Iterator[None]:
+        """Call `chore` after each checkpoint, which is every few seconds."""
+        self._chores.append(chore)
+        yield
+        self._chores.remove(chore)
+
+    def save(self, stage: str, tensors: Tensors, metadata: Mapping[str, Any]) -> None:
+        self.unfinished.mkdir(exist_ok=True)
+        write_tensors(self.unfinished / f"{stage}.safetensors", "a checkpoint", tensors, metadata)
+        for chore in self._chores:
+            chore()
+
+    def restore(self, stage: str) -> Checkpoint:
+        path = self.unfinished / f"{stage}.safetensors"
+        if (shared := self._shared_path(stage)) and shared.exists():
+            path = shared
+        return read_tensors(path, "a checkpoint", "Delete that file to redo its stage") if path.exists() else ({}, {})
+
+    def set_metrics(self, stage: str, history: History) -> None:
+        """The whole file is rewritten, so a resumed run leaves no line twice."""
+        self._metrics[stage] = history
+        lines = [
+            json.dumps({"format_version": FORMAT_VERSION, "stage": name, **entry}) + "\n"
+            for name, entries in self._metrics.items()
+            for entry in entries
+        ]
+        write_text(self.folder / "metrics.jsonl", "".join(lines))
+
+    def finish(self) -> None:
+        if self.unfinished.exists():
+            shutil.rmtree(self.unfinished)
+
+    def share_stages(self) -> None:
+        """Call it when learning is over."""
+        for path in self.unfinished.glob("*.safetensors"):
+            if shared := self._shared_path(path.stem):
+                shared.parent.mkdir(exist_ok=True)
+                path.replace(shared)
+
+    def _shared_path(self, stage: str) -> Path | None:
+        return (
+            self.stages / f"{stage_key(self.config, stage)}.safetensors"
+            if self.stages and stage in DEPENDS_ON
+            else None
+        )
+
+
+def stored_config(folder: Path) -> Config:
+    if not (folder / "config.toml").is_file():
+        raise MetamodelError(f"{folder} is not a run folder: it has no config.toml")
+    return overlay(Config(), read_table(folder / "config.toml"))
+
+
+@contextmanager
+def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | None = None) -> Iterator[Run]:
+    """Start a run in `folder`, or take up the one there if its config is the same."""
+    if folder.is_dir() and not (folder / "config.toml").exists():
+        others = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
+        if clash := {"model.safetensors", "results.json", "metrics.jsonl", "report.html", "unfinished"} & {*others}:
+            raise MetamodelError(f"{folder} holds {min(clash)} but no config.toml; choose another --out")
+    with sole_writer(folder):
+        if not (folder / "config.toml").exists():
+            write_text(folder / "config.toml", config_text(config))
+        elif changed := list(differences(asdict(stored_config(folder)), asdict(config))):
+            if len(changed) == 1 and changed[0].startswith("data_fingerprint"):
+                modules = [f"the module of {name}" for name in (config.env, config.method) if ":" in name]
+                source = " or ".join(filter(None, [config.data, *modules]))
+                raise MetamodelError(f"{source} has changed since the run in {folder} began; choose another --out")
+            more = f" (and {len(changed) - 3} more)" if len(changed) > 3 else ""
+            raise MetamodelError(
+                f"{folder} holds a run with another config: {'; '.join(changed[:3])}{more}. Choose another --out"
+            )
+        yield Run(folder, config, quiet, stages)

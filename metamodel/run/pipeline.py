@@ -1,0 +1,172 @@
+"""The main job, from nothing to results. Every stage takes up where an interrupted run left it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from ..adapt.inference import OODThresholds
+from ..collect.collector import complete, completing
+from ..collect.dataset import Dataset
+from ..config import Config, Planner
+from ..config_files import check_planners
+from ..data.logs import Logs, Transitions
+from ..data.sampler import Sampler, episode_returns, sample_episodes
+from ..errors import MetamodelError
+from ..eval.protocol import evaluate
+from ..eval.results import Results, assemble, merge_rows
+from ..eval.trials import model_records
+from ..eval.validate import calibrate, validate
+from ..meta_model import MODEL_FILE, MetaModel
+from ..methods.backbone import Backbone
+from ..methods.model_free import ModelFree, Trained, load_trained
+from ..methods.registry import find_objective
+from ..seeds import torch_rng
+from ..storage import read_json, write_json
+from ..train.learning import TrainingData, learn, learn_on_workers
+from ..train.stages import duration_text, learning_seconds
+from ..workers import Workers, open_workers
+from .folder import Run, open_run, stored_config
+from .sources import Arrays, HeldOut, fingerprint, hold_out_tasks, open_dataset, own_logs, users_package
+
+RESULTS_FILE = "results.json"
+WATCHED_TASKS = 10
+HELD_OUT_PAIRS = 20
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where the work runs. On a CPU, none of it changes the results."""
+
+    workers: int = 0
+    ray_address: str | None = None
+    device: str = "cpu"
+    quiet: bool = False
+    cache: Path | None = None
+    """Of datasets, if not the user's."""
+    stages: Path | None = None
+    """Where runs share their finished stages of learning."""
+
+    @contextmanager
+    def open(self, *configs: Config) -> Iterator[Workers]:
+        modules = {users_package(name) for config in configs for name in (config.env, config.method)} - {""}
+        threads = torch.get_num_threads()
+        torch.set_num_threads(configs[0].threads)
+        try:
+            with open_workers(self.workers, self.ray_address, sorted(modules)) as workers:
+                yield workers
+        finally:
+            torch.set_num_threads(threads)
+
+
+def train(
+    config: Config, folder: Path, resources: Resources, arrays: Arrays | None = None, allow_pickle: bool = False
+) -> Results:
+    device, dataset = usable_device(resources.device), open_dataset(config, resources.cache)
+    find_objective(config.method)
+    logs = own_logs(config, dataset, arrays, allow_pickle)
+    config = replace(config, data_fingerprint=fingerprint(config, logs, dataset))
+    held_out: list[Transitions] = []
+    if logs and not dataset:
+        logs, held_out = hold_out_tasks(logs, config.tasks.seed)
+
+    with resources.open(config) as workers, open_run(folder, config, resources.quiet, resources.stages) as run:
+        if (folder / RESULTS_FILE).exists():
+            load_trained(folder)  # a damaged model must not pass for a finished run
+            run.finish()  # in case it was stopped just after writing its results
+            run.progress.say(f"{folder} is already finished")
+            return read_json(folder / RESULTS_FILE)
+        if config.preset == "paper":
+            run.progress.say(f"learning will take roughly {duration_text(learning_seconds(config))} on this CPU")
+        if not (folder / MODEL_FILE).exists():
+            _learn(run, logs, dataset, workers, resources, device).save(folder / MODEL_FILE)
+        elif dataset:
+            complete(dataset, workers, run.progress)
+        model = load_trained(folder)
+        if dataset:
+            records = evaluate(run, model, dataset, workers, config.evaluation.planners)
+        elif held_out and isinstance(model, MetaModel):
+            pairs = HeldOut.of(held_out, max(HELD_OUT_PAIRS, len(held_out)), torch_rng(config.seed, "held out"))
+            estimates = [*map(model.infer, pairs.contexts)]
+            wrong = [*estimates[1:], estimates[0]] if len(held_out) > 1 else []
+            records = {"held_out": model_records(model, estimates, wrong, pairs.probes, pairs.contexts)}
+        else:
+            records = {}
+        results = assemble(model, dataset, records) | {"seconds": run.progress.seconds}
+        write_json(folder / RESULTS_FILE, results)
+        run.finish()
+    return results
+
+
+def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Planner], resources: Resources) -> Results:
+    """Score the model in `folder` under `config`. Rows in `out` for other planners are kept."""
+    model, dataset = replace(load_trained(folder), config=config), open_dataset(config)
+    check_planners(config, planners)
+    if dataset is None:
+        raise MetamodelError(f"{folder} was trained without --env, so there is no environment to evaluate it in")
+    in_place = out.resolve() == folder.resolve()
+    if in_place and not (folder / RESULTS_FILE).exists():
+        raise MetamodelError(f"{folder} is not finished: run its train command again, or give --out")
+    recorded = stored_config(folder) if in_place else config
+    if config.evaluation.episodes > stored_config(folder).evaluation.episodes and model.default_planner not in planners:
+        raise MetamodelError(
+            f"--episodes are played by the default planner, {model.default_planner}; do not leave it out"
+        )
+    with resources.open(config) as workers, open_run(out, recorded, resources.quiet) as run:
+        complete(dataset, workers, run.progress)
+        results = assemble(model, dataset, evaluate(run, model, dataset, workers, planners))
+        if (out / RESULTS_FILE).exists():
+            results = merge_rows(read_json(out / RESULTS_FILE), results)
+        write_json(out / RESULTS_FILE, results)
+        run.finish()
+    return results
+
+
+def usable_device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).add(1).cpu().new_zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise MetamodelError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
+
+
+def _learn(
+    run: Run, own: Logs | None, dataset: Dataset | None, workers: Workers, resources: Resources, device: torch.device
+) -> Trained:
+    config, on_cluster = run.config, resources.ray_address and device.type == "cpu"
+    with ExitStack() as meanwhile:
+        if dataset and resources.workers > 1 and not on_cluster:  # learning needs the logs, but not the oracles
+            tend_oracles = meanwhile.enter_context(completing(dataset, workers, run.progress))
+            meanwhile.enter_context(run.tending(tend_oracles))
+        elif dataset:
+            complete(dataset, workers, run.progress)
+        logs = dataset.cut.logs if dataset and not own else own
+        assert logs is not None  # a config names a family, data or both
+        run.set_metrics("data", _data_curve(logs))
+        watched = dataset.benchmark.tasks["train"][:WATCHED_TASKS] if dataset and not own else None
+        data = TrainingData(logs, dataset.benchmark.family if dataset else None, watched)
+        learned = learn_on_workers(run, data, workers) if on_cluster else learn(run, data, device)
+    run.share_stages()
+    if isinstance(learned, Backbone):
+        return ModelFree(config, learned)
+    memory = sample_episodes(logs, config.adapt.memory_rows, config.policy.best_share, torch_rng(config.seed, "memory"))
+    model = MetaModel(config, *learned, memory, OODThresholds(), "guided")
+    if dataset:
+        validate(run, model, dataset, workers)
+    else:
+        sampler = Sampler(logs, config.model.held_out)
+        calibrate(model, sampler.held_out_pairs(2 * HELD_OUT_PAIRS, torch_rng(config.seed, "calibration")))
+    return model
+
+
+def _data_curve(logs: Logs, points: int = 10) -> list[dict[str, float]]:
+    """The mean logged return through each tenth of the tasks' logs."""
+    (starts, lengths), scores = logs.episodes, episode_returns(logs)
+    task = logs.task_of(starts)
+    # By where each episode ends, so that the curve always reaches the end of the logs.
+    part = ((starts + lengths - logs.offsets[task]) * points - 1) // logs.offsets.diff()[task]
+    return [
+        {"step": (index + 1) * logs.data.size // points, "return": scores[part == index].mean().item()}
+        for index in part.unique().tolist()
+    ]

@@ -1,0 +1,135 @@
+"""Where a run's logs come from: the collector, or the user's own data."""
+
+import hashlib
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+
+from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mismatches
+from ..config import Config
+from ..config_files import TRAINED, Table, build_config
+from ..data.arrays import logs_from_arrays
+from ..data.logs import Logs, Transitions
+from ..envs.registry import GYM_PREFIX
+from ..errors import MetamodelError
+from ..seeds import torch_rng
+from .folder import stored_config
+
+Arrays = Sequence[Mapping[str, ArrayLike]]
+FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
+HELD_OUT_SHARE = 0.2
+
+
+def run_config(*tables: Table) -> Config:
+    """The config that these tables ask for. A folder written by `collect` brings the settings that made it."""
+    config = build_config(*tables)
+    if not (config.env or config.data):
+        raise MetamodelError("give --env (see `metamodel envs`) or --data")
+    if config.data in ("", FROM_PYTHON):
+        return config
+    data = Path(config.data).expanduser().resolve()
+    if not data.exists():
+        raise MetamodelError(f"{config.data} does not exist")
+    if is_collected(str(data)):
+        config = build_config(collected_with(data), *tables)
+        if changed := next(mismatches(data, config), None):
+            raise MetamodelError(f"{data} was collected with other settings: {changed}")
+    return replace(config, data=str(data))
+
+
+def resumed_config(folder: Path, *tables: Table) -> Config:
+    """`run_config`, but a run in `folder` that trained its collector goes on with it, unless told otherwise."""
+    began = (folder / "config.toml").is_file() and stored_config(folder).collect.policies == "trained"
+    return run_config(TRAINED if began else {}, *tables)
+
+
+def open_dataset(config: Config, cache: Path | None = None) -> Dataset | None:
+    """The family's tasks, oracles and behaviour policies: in the folder that `collect` wrote, or in the cache."""
+    if not config.env:
+        return None
+    return Dataset(config, Path(config.data) if is_collected(config.data) else None, cache)
+
+
+def users_package(env: str) -> str:
+    """The top-level module that `module:Class` or `gym/module:ID` names, if any."""
+    return env.removeprefix(GYM_PREFIX).partition(":")[0].partition(".")[0] if ":" in env else ""
+
+
+def is_collected(data: str) -> bool:
+    """A user's own folder may well hold a `dataset.json` too."""
+    return bool(data) and all((Path(data) / name).is_file() for name in (MANIFEST, LOGS_FILE))
+
+
+def own_logs(config: Config, dataset: Dataset | None, arrays: Arrays | None, allow_pickle: bool) -> Logs | None:
+    if not config.data or is_collected(config.data):
+        return None
+    if config.quality != "all":
+        raise MetamodelError("--quality cuts the collector's logs by checkpoint, and your own data has none")
+    family = dataset.benchmark.family if dataset else None
+    if arrays is not None:
+        logs = logs_from_arrays(arrays)
+    else:
+        from ..data.reading import read_logs
+
+        columns = (family.spaces[0].shape[0], family.released_columns) if family else ()
+        logs, _ = read_logs(Path(config.data), allow_pickle, *columns)
+    if family:
+        widths, wanted = (logs.data.obs.shape[1], logs.data.action.shape[1]), tuple(s.shape[0] for s in family.spaces)
+        if widths != wanted:
+            raise MetamodelError(f"the data's observations and actions are {widths} wide, and {config.env}'s {wanted}")
+    return logs
+
+
+def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None) -> str:
+    """Stands for what can change under the same config: the user's logs, and the code of their family or objective."""
+    parts: list[Any] = [column.contiguous().numpy().data for column in logs.tensors().values()] if logs else []
+    if dataset and users_package(config.env) and not config.data:
+        parts.append(dataset.key.encode())
+    if users_package(config.method):
+        parts.append(inspect.getsource(import_module(config.method.partition(":")[0])).encode())
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16] if parts else ""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Two episodes of each of some tasks: one as the context, one to predict."""
+
+    contexts: list[Transitions]
+    probes: list[Transitions]
+
+    @staticmethod
+    def of(tasks: Sequence[Transitions], pairs: int, generator: torch.Generator) -> "HeldOut":
+        """`pairs` pairs, from the tasks in turn. A task with one episode has it cut in two."""
+        drawn = []
+        for index in range(pairs):
+            rows = tasks[index % len(tasks)]
+            ends = ((rows.terminated | rows.truncated).nonzero()[:, 0] + 1).tolist()
+            edges = [0, *ends] if len(ends) > 1 else [0, rows.size // 2, rows.size]
+            chosen = torch.randperm(len(edges) - 1, generator=generator)[:2].tolist()
+            drawn.append([rows.rows(slice(edges[i], min(edges[i + 1], edges[i] + 1000))) for i in chosen])
+        return HeldOut([pair[0] for pair in drawn], [pair[1] for pair in drawn])
+
+
+def hold_out_tasks(logs: Logs, seed: int) -> tuple[Logs, list[Transitions]]:
+    """Training logs and held-out tasks. With only two tasks, none can be spared.
+
+    The training logs are moved up within `logs`, which is spoilt: a copy would double the memory needed.
+    """
+    count = max(1, int(HELD_OUT_SHARE * logs.task_count)) if logs.task_count > 2 else 0
+    held = set(torch.randperm(logs.task_count, generator=torch_rng(seed, "held-out tasks"))[:count].tolist())
+    tasks = logs.tasks()
+    spared, offsets = [Transitions.join([tasks[index]]) for index in sorted(held)], [0]
+    for task in (task for index, task in enumerate(tasks) if index not in held):
+        offsets.append(offsets[-1] + task.size)
+        for whole, part in zip(logs.data, task, strict=True):
+            whole.numpy()[offsets[-2] : offsets[-1]] = part.numpy()  # unlike torch, NumPy copies overlaps safely
+    return Logs(logs.data.rows(slice(offsets[-1])), torch.tensor(offsets)), spared

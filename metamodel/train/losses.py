@@ -1,0 +1,64 @@
+"""The meta-model's loss: UNICORN-SS (Li et al., 2024), with the ensemble as its decoder."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..config import ModelSettings
+from ..data.logs import Transitions
+from ..data.sampler import Sampler
+from ..methods.focal import focal_loss
+from ..methods.objective import Contexts
+from ..model.domain import Domain
+from ..model.world import DynamicsHead, Gaussian, RewardHead, WorldModel
+
+NONLINEAR_PENALTY = 0.05
+# Most of the error in dynamics is at rare contacts, so their loss stays near to squared error.
+DYNAMICS_BETA, DYNAMICS_WEIGHT = 0.85, 3.0
+
+
+def unicorn_ss_loss(world: WorldModel, sampler: Sampler, settings: ModelSettings, generator: torch.Generator) -> Tensor:
+    """-log p(s', r | s, a, z) + w * FOCAL(z). If the encoder is frozen, this trains the decoder alone."""
+    contexts = Contexts.draw(world.encoder, world.domain, sampler, settings, generator)
+    count = len(contexts.tasks) // 2
+    rows_per_task = settings.rows_per_task * settings.tasks_per_batch // count
+    rows = sampler.rows(contexts.tasks[:count].expand(world.members, -1), rows_per_task, generator)
+    reconstruction = decoder_loss(world, rows, contexts.z[:count], generator)
+    return reconstruction + settings.focal_weight * focal_loss(contexts.z, contexts.tasks)
+
+
+def decoder_loss(world: WorldModel, rows: Transitions, z: Tensor, generator: torch.Generator) -> Tensor:
+    """On [members, tasks, rows]: each member learns from rows of its own, and its dynamics from a mirror image."""
+    domain = world.domain
+    mirrored = domain.mirror(
+        rows, torch.randint(domain.symmetries, (world.members,), generator=generator, device=z.device)
+    )
+    return dynamics_loss(world.dynamics, domain, mirrored, z) + reward_loss(world.rewards, domain, rows, z)
+
+
+def dynamics_loss(head: DynamicsHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
+    change, logit = head.at(z)(domain.inputs(rows.obs, rows.action))
+    loss = DYNAMICS_WEIGHT * gaussian_loss(change, domain.change.clipped(rows.next_obs - rows.obs), DYNAMICS_BETA)
+    if domain.learns_termination:
+        loss = loss + 0.2 * F.binary_cross_entropy_with_logits(logit[..., 0], rows.terminated.float())
+    return loss
+
+
+def reward_loss(head: RewardHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
+    reward, nonlinear = head.at(z)(domain.with_change(domain.inputs(rows.obs, rows.action), rows.next_obs - rows.obs))
+    # `weights` needs a constant, and if penalised for it learns |x| where +x and -x are meant. A `goal` must be
+    # penalised, or it spends one of phi's dimensions on a constant.
+    if head.form == "weights":
+        nonlinear = nonlinear - nonlinear.mean((1, 2), keepdim=True)
+    penalty = NONLINEAR_PENALTY * (head.form != "free") * nonlinear.square().sum(-1).mean()
+    return gaussian_loss(reward, domain.reward(rows.reward[..., None])) + penalty
+
+
+def gaussian_loss(predicted: Gaussian, target: Tensor, beta: float = 0.5) -> Tensor:
+    """beta-NLL (Seitzer et al., 2022): v^beta * ((x - mu)^2 / v + log v) / 2, with no gradient through v^beta.
+
+    That weight stops the model from giving up on hard rows by raising their variance.
+    """
+    log_variance = predicted.log_variance
+    nll = (target - predicted.mean).square() * torch.exp(-log_variance) + log_variance
+    return 0.5 * ((beta * log_variance.detach()).exp() * nll).mean()

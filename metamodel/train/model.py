@@ -1,0 +1,105 @@
+"""From logs to a frozen meta-model and its task space."""
+
+import torch
+from torch import Tensor, nn
+
+from ..collect.simulators import action_bounds
+from ..config import Config, ModelSettings
+from ..data.logs import Logs
+from ..data.sampler import Sampler
+from ..envs import Family
+from ..model.domain import Domain
+from ..model.task_space import TaskSpace
+from ..model.world import Encoder, Structure, WorldModel
+from ..seeds import torch_rng
+from .losses import unicorn_ss_loss
+from .rounds import Journal, cosine_schedule, train_in_rounds
+from .soap import Soap
+from .structure import choose_structure, probe_errors
+
+WARM_UP = 100  # updates
+CHECKED_TASKS = 32
+
+
+class Trainer(nn.Module):
+    """SOAP for the dynamics ensemble, which is most of the work, and Adam for the rest."""
+
+    def __init__(self, world: WorldModel, settings: ModelSettings) -> None:
+        super().__init__()
+        self.world, self.settings, ensemble = world, settings, world.dynamics.net
+        self.soap = Soap(ensemble, settings.weight_decay) if settings.optimiser == "soap" else None
+        rest = [each for each in world.parameters() if not (self.soap and each is ensemble.flat)]
+        self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
+
+    def step(self, loss: Tensor, step: int) -> None:
+        rate = self.settings.learning_rate * cosine_schedule(step, self.settings.updates, WARM_UP)
+        self.adam.param_groups[0]["lr"] = rate
+        self.world.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.world.parameters(), 1.0, foreach=True)
+        self.adam.step()
+        if self.soap:
+            self.soap.step(self.world.dynamics.net.flat, rate, step)
+
+
+def learn_model(
+    run: Journal, logs: Logs, family: Family | None, device: torch.device, encoder: Encoder | None = None
+) -> tuple[WorldModel, TaskSpace]:
+    """With a frozen `encoder`, the model is trained on its z. Otherwise the two are trained together."""
+    seed, settings, domain = run.config.seed, run.config.model, domain_of(run.config, logs, family)
+    structure = _structure(run, domain, logs)
+    world = WorldModel(domain, structure, settings, torch_rng(seed, "model weights")).to(device)
+    world.encoder = encoder or world.encoder
+    sampler = Sampler(logs.to(device), settings.held_out)
+    trainer = Trainer(world, settings)
+
+    def train(steps: range, generator: torch.Generator) -> dict[str, float]:
+        total = torch.zeros((), device=device)
+        for step in steps:
+            loss = unicorn_ss_loss(world, sampler, settings, generator)
+            trainer.step(loss, step)
+            total += loss.detach()
+        return {"loss": total.item() / len(steps), **_held_out_errors(world, sampler, torch_rng(seed, device=device))}
+
+    train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam)
+    world.requires_grad_(False).zero_grad()
+    if structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
+        return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
+    generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
+    z = torch.cat([world.encode(sampler.rows(some, 2048, generator)) for some in tasks.split(CHECKED_TASKS)])
+    return world, TaskSpace.of(world, z, sampler.rows(tasks, 64, generator))
+
+
+def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
+    generator, use_symmetries = torch_rng(config.seed, "domain"), config.model.symmetries
+    if family is None:
+        return Domain.of(logs.data, generator)
+    symmetries: list[tuple[Tensor, Tensor]] = [
+        (torch.from_numpy(obs), torch.from_numpy(action)) for obs, action in family.symmetries() if use_symmetries
+    ]
+    return Domain.of(logs.data, generator, action_bounds(family), family.alive_between, symmetries)
+
+
+def _structure(run: Journal, domain: Domain, logs: Logs) -> Structure:
+    settings = run.config.model
+    if run.config.method == "pooled":
+        return Structure("shared", "shared")
+    if settings.structure == "concatenated":
+        return Structure("free", "free")
+    if not (errors := run.restore("structure")[1]):
+        with run.progress.stage("structure", settings.probe_updates) as advance:
+            sampler, generator = Sampler(logs, settings.held_out), torch_rng(run.config.seed, "structure")
+            errors = probe_errors(domain, sampler, settings.probe_updates, generator, advance)
+        run.save("structure", {}, errors)
+    run.set_metrics("structure", [errors])
+    structure = choose_structure(errors)
+    run.progress.say(f"structure: dynamics are '{structure.dynamics}' and the reward is '{structure.reward}'")
+    return structure
+
+
+@torch.no_grad()
+def _held_out_errors(world: WorldModel, sampler: Sampler, generator: torch.Generator) -> dict[str, float]:
+    tasks = sampler.tasks(CHECKED_TASKS, generator)
+    z, rows = world.encode(sampler.rows(tasks, 128, generator)), sampler.held_out_rows(tasks, 128, generator)
+    errors = {"held_out_error": z, "wrong_task_error": z.roll(1, 0)}
+    return {name: world.errors(rows, own).square().mean().item() for name, own in errors.items()}

@@ -1,0 +1,54 @@
+"""The ensemble's step: folding z into the weights, batching tasks and fusing layers change nothing."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from metamodel.adapt.dynamics import TaskDynamics
+from metamodel.config import ModelSettings
+from metamodel.data.logs import Transitions
+from metamodel.model.domain import Domain
+from metamodel.model.world import Structure, WorldModel
+
+FORMS = [("shared", "weights"), ("shared", "goal"), ("gain", "shared"), ("free", "free")]
+
+
+def untrained(structure, generator):
+    obs, action, change = (5 + 3 * torch.randn(200, size, generator=generator) for size in (4, 2, 4))
+    never = torch.zeros(200, dtype=torch.bool)
+    domain = Domain.of(Transitions(obs, action, obs[:, 0] * 7, obs + change, never, never), generator)
+    world = WorldModel(domain, structure, ModelSettings(width=16, z_size=3, precision="float32"), generator)
+    for weights in world.requires_grad_(False).parameters():
+        weights += 0.2 * torch.randn(weights.shape, generator=generator)
+    return world
+
+
+@pytest.mark.parametrize("forms", FORMS, ids="-".join)
+@pytest.mark.parametrize("rows", [5, 400], ids=["batched products", "fused kernel"])
+def test_a_task_steps_alike_alone_and_among_others(forms, rows):
+    """Alone, its gain is folded into the last layer. With gradients, as in training, no kernel is fused."""
+    generator = torch.Generator().manual_seed(0)
+    world, z = untrained(Structure(*forms), generator), torch.randn(2, 3, generator=generator)
+    obs, action = (5 + 20 * torch.randn(2, rows, size, generator=generator) for size in (4, 2))  # some clip
+    together = TaskDynamics(world, z).step(obs, action, member="all")
+    alone = TaskDynamics(world, z[1:]).step(obs[1], action[1], member="all")
+    trained = world.requires_grad_().at(z).step(obs[None], action[None])
+    assert_close((together.next_obs[:, 1], together.reward[:, 1]), alone[:2], atol=1e-2, rtol=1e-4)
+    assert_close(together[:2], (trained.next_obs, trained.reward[..., 0]), atol=1e-2, rtol=1e-4)
+    assert not torch.equal(alone.reward, TaskDynamics(world, z[:1]).step(obs[1], action[1], member="all").reward)
+
+
+def test_samples_have_the_spread_that_was_learned():
+    generator = torch.Generator().manual_seed(0)
+    world, z = untrained(Structure("gain", "weights"), generator), torch.ones(1, 3)
+    obs, action = torch.full((1, 1, 1, 4), 5.0), torch.full((1, 1, 1, 2), 5.0)
+    change = world.at(z).change(obs, action)
+    drawn = TaskDynamics(world, z).step(obs.view(1, 4).expand(4000, -1), action.view(2), "all", True, generator)
+    expected = (0.5 * change.log_variance[:, 0, 0]).exp() * world.domain.change.std
+    assert_close(drawn.next_obs.std(1), expected, atol=0, rtol=0.05)
+
+
+def test_a_move_to_another_device_reaches_the_step():
+    generator = torch.Generator().manual_seed(0)
+    dynamics = TaskDynamics(untrained(Structure("gain", "goal"), generator), torch.ones(1, 3)).to("meta")
+    assert dynamics.step(torch.zeros(3, 4), torch.zeros(3, 2)).next_obs.is_meta
