@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
+from ppo import polish
 
 from metamodel.collect.benchmark import FULL_SCALE_FEATURES, scaled_features, shipped_scale
 from metamodel.collect.replay import Replay
@@ -34,6 +35,7 @@ from metamodel.workers import open_workers
 
 RECIPES = tomllib.loads(expert_path("", "").with_name("recipes.toml").read_text(encoding="utf-8"))
 WARM_UP, ROUND, TASK_STEPS = 200, 20, 400  # steps of each simulator: before updates, between them, and in one task
+PPO_ENVS = 100
 REPLAY_ROWS = 1_000_000
 SCALING_SHARE = 0.08  # of the training, during which the scales of observations and rewards follow the replay
 INHERITED = 4  # early checkpoints that the paper split's behaviour policy takes from the one it starts from
@@ -49,6 +51,8 @@ class Recipe:
     n_step: int = 3
     start_entropy: float = 0.0
     alive_bonus: float = 0.0
+    ppo_steps: int = 0
+    """Further steps of PPO, after SAC's."""
     told: tuple[int, ...] = ()
     """If most features do nothing, those that act. They alone are shown, at full scale."""
     learner: LearnerSettings = field(default_factory=lambda: LearnerSettings(WIDTH, batch=256))
@@ -77,14 +81,18 @@ def train(family: Family, within: str, recipe: Recipe, start: Tensors) -> Iterat
         simulators.restart((fallen | step.truncated).numpy(), rng)
         return step._replace(reward=step.reward + recipe.alive_bonus, terminated=fallen)
 
+    def draw(count: int) -> tuple[Simulators, torch.Tensor]:
+        simulators = Simulators(family, draw_tasks(family, split, count, rng, within))
+        simulators.restart([True] * count, rng)
+        return simulators, gain * scaled_features(family, scale, simulators.tasks)
+
+    def weights() -> Tensors:
+        return fold_gain(deepcopy(net), gain).state_dict()
+
     size = family.spaces[1].shape[0]
-    while True:
-        yield fold_gain(deepcopy(net), gain).state_dict()
-        if replay.added >= total:
-            return
-        tasks = draw_tasks(family, split, recipe.num_envs, rng, within)
-        simulators, features = Simulators(family, tasks), gain * scaled_features(family, scale, tasks)
-        simulators.restart([True] * len(tasks), rng)
+    yield weights()
+    while replay.added < total:
+        simulators, features = draw(recipe.num_envs)
         replay.set_tasks(features)
         for age in range(ROUND, length + 1, ROUND):
             steps = stack_steps([advance(simulators, features) for _ in range(ROUND)])
@@ -100,6 +108,9 @@ def train(family: Family, within: str, recipe: Recipe, start: Tensors) -> Iterat
             entropy = recipe.start_entropy + cooled * (settings.entropy - recipe.start_entropy)
             learner.settings, done = replace(settings, entropy=entropy), (replay.added - WARM_UP) // ROUND * updates
             learn_from(learner, pool, range(done, done + updates), (total + length) // ROUND * updates, generator)
+        yield weights()
+    for _ in polish(net, lambda: draw(PPO_ENVS), recipe.ppo_steps // (PPO_ENVS * family.episode_steps), generator):
+        yield weights()
 
 
 def fold_gain(net: ActorCritic, gain: torch.Tensor) -> ActorCritic:

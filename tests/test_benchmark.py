@@ -1,6 +1,6 @@
 """Shipped behaviour policies and oracles, and the controls that show whether a context was worth anything."""
 
-import runpy
+import importlib
 
 import numpy as np
 import pytest
@@ -23,7 +23,11 @@ from metamodel.progress import Progress
 from metamodel.report.tables import controls_sheet
 from metamodel.workers import open_workers
 
-SHIP = runpy.run_path(str(ROOT / "results" / "ship_experts.py"))
+
+@pytest.fixture
+def shipping(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "results")
+    return importlib.import_module("ship_experts")
 
 
 def collected(cache, **settings):
@@ -34,14 +38,14 @@ def collected(cache, **settings):
 
 
 @pytest.mark.parametrize("env", FAMILIES)
-def test_every_split_and_test_range_has_its_policies_and_their_recipe(env):
+def test_every_split_and_test_range_has_its_policies_and_their_recipe(env, shipping):
     needed = set()
     for split in ("ood", "paper"):
         dataset = Dataset(build_config({"env": env, "split": split}))
         for name in ("train", *dataset.test_sets):
             needed.add(path := dataset.shipped_path(name))
             assert checkpoints(dataset.job(name), read_checkpoints(path, 1))[0].actor.flat.isfinite().all()
-    assert {path.name for path in needed} == {f"{env}-{within}.safetensors" for within in SHIP["RECIPES"][env]}
+    assert {path.name for path in needed} == {f"{env}-{within}.safetensors" for within in shipping.RECIPES[env]}
     assert sum(path.stat().st_size for path in (ROOT / "configs" / "experts").iterdir()) < 15e6
 
 
@@ -81,12 +85,14 @@ def test_when_a_collector_is_trained(settings, policies, tasks):
     assert (config.collect.policies, config.tasks.train_count) == (policies, tasks)
 
 
-def test_the_recipes_code_makes_an_expert(tmp_path, monkeypatch):
+def test_the_recipes_code_makes_an_expert(shipping, tmp_path, monkeypatch):
     recipe = {"steps": 8000, "num_envs": 10, "steps_per_update": 10, "n_step": 1, "told": [0, 1]}
     recipe["learner"] = {"discount": 0.8, "batch": 64, "learning_rate": 3e-3}
-    monkeypatch.setitem(SHIP["RECIPES"], "point_goal", {"train": recipe, "ood": {"start": "train", "steps": 4000}})
+    monkeypatch.setitem(
+        shipping.RECIPES, "point_goal", {"train": recipe, "ood": {"start": "train", "steps": 0, "ppo_steps": 100_000}}
+    )
     dataset = Dataset(build_config({"env": "point_goal"}))
-    for name, path in zip(("iid", "ood"), SHIP["remake"]("point_goal", tmp_path), strict=True):
+    for name, path in zip(("iid", "ood"), shipping.remake("point_goal", tmp_path), strict=True):
         assert reference_returns(dataset.job(name), read_checkpoints(path, 1))["oracle"].mean() > 18
 
 

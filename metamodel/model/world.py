@@ -133,7 +133,9 @@ class RewardHead(nn.Module):
             self.register_buffer("knots", torch.tensor(KNOTS))
 
     def at(self, z: Tensor, members: slice = ALL) -> "TaskRewardHead":
-        head = TaskRewardHead(self.net.own_weights(members), self.linear[members, 0], z if self.form == "free" else None)
+        head = TaskRewardHead(
+            self.net.own_weights(members), self.linear[members, 0], z if self.form == "free" else None
+        )
         if REWARD_FEATURES[self.form]:
             head = head._replace(task=(task := (z @ self.task_map[members])[:, :, None]))
         if self.form == "goal":
