@@ -118,11 +118,11 @@ class Family:
     def unpack(self, vector: np.ndarray) -> Task:
         """Tasks travel as flat vectors, in the order of `parameters`."""
         ends = np.cumsum([parameter.size for parameter in self.parameters.values()])
-        return dict(zip(self.parameters, np.split(vector, ends[:-1], axis=-1), strict=True))
+        return dict(zip(self.parameters, np.split(vector.copy(), ends[:-1], axis=-1), strict=True))
 
     @cached_property
     def spaces(self) -> tuple[gym.spaces.Box, gym.spaces.Box]:
-        """The observation and action spaces, which must be flat boxes."""
+        """The observation and action spaces, as flat boxes of float32."""
         name, ranges = type(self).__name__, next(iter(self.splits.values())).train
         env = self.make({key: np.full(p.size, float(ranges[key][0][0])) for key, p in self.parameters.items()})
         if not isinstance(env, gym.Env):
@@ -142,10 +142,16 @@ class Family:
 
 def flat_spaces(env: gym.Env) -> tuple[gym.spaces.Box, gym.spaces.Box]:
     obs, action = getattr(env, "observation_space", None), getattr(env, "action_space", None)
-    if not isinstance(obs, gym.spaces.Box) or len(obs.shape) != 1:
-        raise FamilyError(f"observations must be a flat Box, not {obs}: images and dicts are not supported")
-    if not isinstance(action, gym.spaces.Box) or len(action.shape) != 1 or action.dtype.kind != "f":
-        raise FamilyError(f"actions must be a flat Box of floats, not {action}: discrete actions are not supported")
+    if not isinstance(obs, gym.spaces.Box) or len(obs.shape) > (1 if obs.dtype == np.uint8 else 2):
+        raise FamilyError(f"observations must be a Box of numbers, not {obs}: images and dicts are not supported")
+    if not isinstance(action, gym.spaces.Box) or action.dtype.kind != "f":
+        raise FamilyError(f"actions must be a Box of floats, not {action}: discrete actions are not supported")
     if not action.is_bounded():
         raise FamilyError(f"actions need finite bounds, which {action} lacks")
-    return obs, action
+    # Rounded inwards, so that no action oversteps a bound of float64; unless no float32 lies between the two.
+    low, high = (bound.ravel().astype(np.float32) for bound in (action.low, action.high))
+    inner_low = np.where(low < action.low.ravel(), np.nextafter(low, np.float32(inf)), low)
+    inner_high = np.where(high > action.high.ravel(), np.nextafter(high, np.float32(-inf)), high)
+    fits = inner_low <= inner_high
+    flat = gym.spaces.Box(np.where(fits, inner_low, low), np.where(fits, inner_high, high))
+    return gym.spaces.Box(-inf, inf, (obs.low.size,)), flat

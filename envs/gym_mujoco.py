@@ -1,5 +1,6 @@
 """Any Gymnasium MuJoCo environment as a family, by naming the model arrays to scale."""
 
+from copy import copy
 from typing import Any
 
 import gymnasium as gym
@@ -47,4 +48,7 @@ def _array_size(model: Any, name: str) -> int:
             f"{name!r} is not a MuJoCo model array with something to scale; "
             "try body_mass, body_inertia, geom_friction, dof_damping, actuator_gear or gravity"
         )
+    scale_physics(scaled := copy(model), {name: np.full(array.size, 2.0)})
+    if not np.allclose(getattr(scaled.opt if hasattr(scaled.opt, name) else scaled, name), 2 * array):
+        raise FamilyError(f"MuJoCo derives {name} from other arrays, so scaling it would do nothing")
     return array.size

@@ -14,6 +14,7 @@ import mujoco
 import numpy as np
 
 Reward = Callable[[np.ndarray, np.ndarray], float]  # (root velocity, action)
+MOVING_GEOMS = {"geom_size", "geom_pos", "geom_quat", "body_ipos", "body_iquat"}
 
 # Left alone, MuJoCo appends its warnings to a MUJOCO_LOG.TXT in the current folder.
 if mujoco.get_mju_user_warning() is None:
@@ -69,6 +70,12 @@ def scale_physics(model: mujoco.MjModel, factors: Mapping[str, np.ndarray]) -> N
     for name, factor in factors.items():
         array = getattr(model.opt, name) if hasattr(model.opt, name) else getattr(model, name)
         array *= factor.reshape(array.shape) if factor.size > 1 else factor
+    if "geom_size" in factors:  # bounds that are too large only cost time
+        growth = np.broadcast_to(factors["geom_size"], model.geom_size.size).reshape(-1, 3).max(1).clip(min=1)
+        model.geom_rbound[:] *= growth
+        model.geom_aabb[:, 3:] *= growth[:, None]
+    if MOVING_GEOMS & factors.keys():  # each body's tree of bounding boxes was compiled for the old shapes
+        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
     mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
@@ -89,10 +96,20 @@ class Locomotion(gym.Env):
         size = len(self._speed) + self.model.nq - robot.root_size + self.model.nv
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = gym.spaces.Box(-1.0, 1.0, (self.model.nu,), np.float32)
+        self._attach()
+
+    def _attach(self) -> None:
         # Views into the simulator's memory, taken once: fetching them is a large part of a step's Python cost.
-        self._root, self._pose = np.split(self.data.qpos, [robot.root_size])
+        self._root, self._pose = np.split(self.data.qpos, [self.robot.root_size])
         self._qvel, self._ctrl = self.data.qvel, self.data.ctrl
         self._renderer: mujoco.Renderer | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_renderer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._attach()  # a copied view no longer looks into the copied simulator
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)

@@ -1,6 +1,6 @@
 """The pendulum of CaDM's benchmark (Lee et al., 2020)."""
 
-from math import cos, pi, sin
+from math import atan2, cos, pi, sin
 from typing import Any
 
 import gymnasium as gym
@@ -24,6 +24,9 @@ class PendulumEnv(gym.Env):
         super().reset(seed=seed)
         self.angle, self.spin = pi + self.np_random.uniform(-pi / 8, pi / 8), self.np_random.uniform(-0.2, 0.2)
         return self._observe(), {}
+
+    def set_observation(self, obs: np.ndarray) -> None:
+        self.angle, self.spin = atan2(obs[1], obs[0]), float(obs[2])
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         torque, from_upright = min(max(float(action[0]), -MAX_TORQUE), MAX_TORQUE), (self.angle + pi) % (2 * pi) - pi

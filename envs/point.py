@@ -21,6 +21,9 @@ class PointEnv(gym.Env):
         self.position = self.np_random.uniform(-0.1, 0.1, 2)
         return self.position.astype(np.float32), {}
 
+    def set_observation(self, obs: np.ndarray) -> None:
+        self.position = obs.astype(float)
+
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.position = self.position + 0.2 * np.clip(action, -1, 1) + self.np_random.normal(0, 0.01, 2)
         reward = 1 - float(np.linalg.norm(self.position - self.goal))

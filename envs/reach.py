@@ -1,6 +1,5 @@
 """Meta-World's reach with the goal hidden."""
 
-import pickle
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,23 +36,6 @@ def _sawyer(task: Task, **rendering: Any) -> gym.Env:
             "reach needs Meta-World, which pins its own MuJoCo: in a fresh virtual environment, "
             "run `pip install '.[reach]'` in the metamodel checkout"
         )
-    import mujoco
-    from metaworld.envs import SawyerReachEnvV3
-    from metaworld.types import Task as MetaWorldTask
+    from .sawyer import SeededReach
 
-    class SeededReach(SawyerReachEnvV3):
-        def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-            gym.Env.reset(self, seed=seed)  # Gymnasium asks for this, and Meta-World drops the seed
-            return super().reset()
-
-        def _get_quat_objects(self) -> np.ndarray:
-            """What Meta-World asks of SciPy, which takes as long over it as over the physics."""
-            turn = np.empty(4)
-            mujoco.mju_mat2Quat(turn, self.data.geom("objGeom").xmat)
-            return turn[[1, 2, 3, 0]] * np.sign(turn[np.abs(turn).argmax()])
-
-    env = SeededReach(**rendering)
-    positions = np.concatenate([PUCK, *(task[name] for name in GOAL_BOX)])
-    setting = {"env_cls": SawyerReachEnvV3, "rand_vec": positions, "partially_observable": True}
-    env.set_task(MetaWorldTask("reach-v3", pickle.dumps(setting)))
-    return env
+    return SeededReach(np.concatenate([PUCK, *(task[name] for name in GOAL_BOX)]), **rendering)

@@ -79,6 +79,8 @@ def make_env(
     """One task of a family: the given vector, or a seeded draw from the `ood` split's training range, its OOD
     range, or the further test range that `ood` names."""
     family = find_family(name)
+    if render_mode not in (None, "rgb_array"):
+        raise FamilyError(f"{name} renders only as rgb_array, not {render_mode}; gym.make can show that to a human")
     if task is None:
         split = find_split(family, "ood")
         within = "train" if not ood else f"ood_{ood}" if isinstance(ood, str) else "ood"
@@ -86,7 +88,15 @@ def make_env(
             raise FamilyError(f"{name} has no OOD tasks" + (f" named {ood!r}" if isinstance(ood, str) else ""))
         rng = np.random.default_rng(task_seed)
         task = rng.choice(draw_tasks(family, split, 20, rng, within))
-    return (family.make_rendering if render_mode else family.make)(family.unpack(np.asarray(task, dtype=float)))
+    vector, size = np.asarray(task).ravel(), sum(parameter.size for parameter in family.parameters.values())
+    if vector.dtype.kind not in "iuf" or len(vector) != size or not np.isfinite(vector).all():
+        raise FamilyError(
+            f"a task of {name} is {size} finite numbers, for {', '.join(family.parameters)}, not {task!r}"
+        )
+    return (family.make_rendering if render_mode else family.make)(family.unpack(vector.astype(float)))
+
+
+make_env.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]  # for gym.make's own wrappers
 
 
 def register_families() -> None:

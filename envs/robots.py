@@ -1,13 +1,14 @@
 """The locomotion families: five from the UNICORN paper, and two from CaDM's benchmark (Lee et al., 2020)."""
 
 from collections.abc import Mapping
-from math import inf, tau
+from functools import partial
+from math import cos, inf, sin, tau
 
 import gymnasium as gym
 import numpy as np
 
 from .family import Family, Parameter, Split, Symmetry, Task, points
-from .locomotion import Locomotion, Reward, Robot
+from .locomotion import Locomotion, Robot
 
 HOPPER = Robot("hopper.xml", 0.004, 4, position_noise=0.005, velocity_noise=0.005)
 WALKER = Robot("walker2d_v5.xml", 0.004, 4, position_noise=0.005, velocity_noise=0.005, min_height=0.5)
@@ -31,12 +32,12 @@ class RobotFamily(Family):
     robot: Robot
     alive_between: Mapping[int, tuple[float, float]] = {}
 
-    def reward(self, task: Task) -> Reward:
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
         raise NotImplementedError
 
     def make(self, task: Task) -> gym.Env:
         physics = {MODEL_ARRAYS[name]: factors for name, factors in task.items() if name in MODEL_ARRAYS}
-        return Locomotion(self.robot, self.reward(task), physics)
+        return Locomotion(self.robot, partial(self.reward, task), physics)
 
     def make_rendering(self, task: Task) -> gym.Env:
         env = self.make(task)
@@ -71,8 +72,8 @@ class HopperParam(RobotFamily):
     obs_names = _planar_names("thigh", "leg", "foot")
     released_columns = (1, 0)
 
-    def reward(self, task: Task) -> Reward:
-        return lambda velocity, action: velocity[0] - 0.001 * action.dot(action)
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
+        return velocity[0] - 0.001 * action.dot(action)
 
 
 class WalkerParam(RobotFamily):
@@ -84,8 +85,8 @@ class WalkerParam(RobotFamily):
     obs_names = _planar_names(*_joints(("right", "left"), ("thigh", "leg", "foot")))
     released_columns = (1, 0)
 
-    def reward(self, task: Task) -> Reward:
-        return lambda velocity, action: velocity[0] + 1 - 0.001 * action.dot(action)
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
+        return velocity[0] + 1 - 0.001 * action.dot(action)
 
     def has_fallen(self, obs: np.ndarray) -> np.ndarray:
         return (obs[..., 0] < 0.8) | (np.abs(obs[..., 1]) > 1.0)
@@ -109,9 +110,9 @@ class CheetahDir(Cheetah):
     parameters = {"direction": Parameter(limits=(-1, 1))}
     splits = dict.fromkeys(("ood", "paper"), Split({"direction": [(-1, -1), (1, 1)]}))
 
-    def reward(self, task: Task) -> Reward:
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
         direction = task["direction"].item()
-        return lambda velocity, action: direction * velocity[0] - 0.05 * action.dot(action)
+        return direction * velocity[0] - 0.05 * action.dot(action)
 
 
 class CheetahVel(Cheetah):
@@ -119,9 +120,9 @@ class CheetahVel(Cheetah):
     parameters = {"speed": Parameter()}
     splits = {"ood": Split({"speed": [(0, 2)]}, {"speed": [(2.5, 3)]}), "paper": Split({"speed": [(0, 3)]})}
 
-    def reward(self, task: Task) -> Reward:
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
         speed = task["speed"].item()
-        return lambda velocity, action: -abs(velocity[0] - speed) - 0.05 * action.dot(action)
+        return -abs(velocity[0] - speed) - 0.05 * action.dot(action)
 
 
 class CadmCheetah(Cheetah):
@@ -130,8 +131,8 @@ class CadmCheetah(Cheetah):
     obs_names = ("speed_over_step", *Cheetah.obs_names)
     released_columns = (0, 0)
 
-    def reward(self, task: Task) -> Reward:
-        return lambda velocity, action: velocity[0] - 0.1 * action.dot(action)
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
+        return velocity[0] - 0.1 * action.dot(action)
 
 
 def _both(*values: float) -> dict[str, list[tuple[float, float]]]:
@@ -163,7 +164,7 @@ class CheetahCrippled(CadmCheetah):
 
     def make(self, task: Task) -> gym.Env:
         dead = self.features(np.concatenate([task[name] for name in self.parameters]))
-        return Locomotion(self.robot, self.reward(task), {}, motors=1 - dead)
+        return Locomotion(self.robot, partial(self.reward, task), {}, motors=1 - dead)
 
     def features(self, tasks: np.ndarray) -> np.ndarray:
         """Whether each motor is dead."""
@@ -188,9 +189,9 @@ class AntDir(RobotFamily):
         """Its back is no longer up."""
         return np.square(obs[..., 2:4]).sum(-1) > 0.5
 
-    def reward(self, task: Task) -> Reward:
-        heading = np.concatenate([np.cos(task["angle"]), np.sin(task["angle"])])
-        return lambda velocity, action: velocity.dot(heading)
+    def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
+        angle = task["angle"].item()
+        return velocity[0] * cos(angle) + velocity[1] * sin(angle)
 
     def symmetries(self) -> list[Symmetry]:
         """The body is a square: three quarter turns and four mirrors map it onto itself."""

@@ -9,17 +9,20 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
+from .errors import MetamodelError
 from .methods.model_free import Trained, load_trained
-from .storage import sole_writer
+from .planners.checks import torch_defaults, usable_device
 
 
+@torch_defaults()
 def load(path: str | os.PathLike, device: torch.device | str = "cpu") -> Trained:
     """The model of a finished run, or by its name one that ships in the package: `hopper_param`."""
     shipped = Path(str(files("metamodel.configs") / "pretrained")) / f"{path}.safetensors"
     is_name = isinstance(path, str) and path.isidentifier() and not Path(path, "config.toml").exists()
-    return load_trained(shipped if is_name and shipped.exists() else Path(path), device)
+    return load_trained(shipped if is_name and shipped.exists() else _path("path", path), usable_device(device))
 
 
+@torch_defaults()
 def train(
     out: str | os.PathLike,
     *,
@@ -35,14 +38,19 @@ def train(
 
     `settings` are those of a config file, with a dict for a section: `env="point_goal", model={"updates": 500}`.
     """
-    from .report.page import write_report
+    from .report.page import try_report
     from .run import pipeline
     from .run.sources import FROM_PYTHON, resumed_config
 
     arrays = None if isinstance(data, str | os.PathLike) else data
-    source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(data)}
-    resources = pipeline.Resources(workers, ray_address, device, quiet)
-    pipeline.train(resumed_config(Path(out), settings, source), Path(out), resources, arrays, allow_pickle)
-    with sole_writer(Path(out)):
-        write_report(Path(out))
-    return load(out, device)
+    source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(_path("data", data))}
+    folder, resources = _path("out", out), pipeline.Resources(workers, ray_address, device, quiet)
+    pipeline.train(resumed_config(folder, settings, source), folder, resources, arrays, allow_pickle)
+    try_report(folder)
+    return load(folder, device)
+
+
+def _path(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
+        raise MetamodelError(f"{name} must be a path, not {value!r}")
+    return Path(text).expanduser()

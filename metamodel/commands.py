@@ -16,8 +16,8 @@ from .flags import Collect, Configured, Envs, Evaluate, Report, Study, Train
 from .progress import Progress
 from .report.terminal import print_families, print_results, print_sheets
 from .run import pipeline
-from .run.folder import stored_config
-from .run.sources import resumed_config, run_config
+from .run.memory import check_memory
+from .run.sources import relocated, resumed_config, run_config
 from .storage import read_json, replacing, sole_writer, write_json
 
 EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
@@ -32,7 +32,7 @@ def train(flags: Train) -> None:
     folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or Path(config.data).name)
     resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device)
     pipeline.train(resumed_config(folder, *tables), folder, resources, allow_pickle=flags.allow_pickle)
-    report(Report(folder))
+    _show_finished(folder)
 
 
 def evaluate(flags: Evaluate) -> None:
@@ -41,7 +41,7 @@ def evaluate(flags: Evaluate) -> None:
         raise MetamodelError("--set needs --out, so that a run's results always match its config.toml")
     if fixed := [key for change in changes for key in change if key not in EVALUATION_SECTIONS]:
         raise MetamodelError(f"{fixed[0]} cannot change after training; {', '.join(EVALUATION_SECTIONS)} can")
-    config = overlay(stored_config(flags.run), *changes, {"evaluation": _given(episodes=flags.episodes)})
+    config = overlay(relocated(flags.run), *changes, {"evaluation": _given(episodes=flags.episodes)})
     _find_users_modules(config)
     if flags.video:
         from .report.video import film
@@ -51,7 +51,7 @@ def evaluate(flags: Evaluate) -> None:
         return
     planners = [flags.planner] if flags.planner else config.evaluation.planners
     pipeline.reevaluate(flags.run, out, config, planners, pipeline.Resources(flags.workers, flags.ray_address))
-    report(Report(out))
+    _show_finished(out)
 
 
 def collect(flags: Collect) -> None:
@@ -61,6 +61,7 @@ def collect(flags: Collect) -> None:
         raise MetamodelError("collect needs --env (see `metamodel envs`)")
     _find_users_modules(config)
     dataset, out = Dataset(config), flags.out
+    check_memory(config, *dataset.sizes)
     if out.exists() and any(not path.name.startswith(".") for path in out.iterdir()):
         if not (out / MANIFEST).exists():
             raise MetamodelError(f"{out} already holds something else; choose another --out")
@@ -122,6 +123,15 @@ def report(flags: Report) -> None:
 
 def envs(flags: Envs) -> None:
     print_families()
+
+
+def _show_finished(folder: Path) -> None:
+    from .report.page import try_report
+
+    page = try_report(folder)
+    print_results(read_json(folder / pipeline.RESULTS_FILE))
+    if page:
+        print(f"report: {page}")
 
 
 def _tables(flags: Configured) -> list[Table]:

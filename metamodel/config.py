@@ -197,7 +197,7 @@ class Config:
     quality: Quality = "all"
     preset: Preset = "default"
     seed: Natural = 0
-    threads: Count = 1
+    threads: Annotated[int, (1, 1024)] = 1
     """Torch threads for learning. Results repeat exactly only at the same number."""
     tasks: TaskSettings = field(default_factory=TaskSettings)
     collect: CollectSettings = field(default_factory=CollectSettings)

@@ -107,7 +107,7 @@ def _trains_collector(asked: Config, tables: Sequence[Table]) -> bool:
 
 def check_planners(config: Config, planners: Sequence[str]) -> None:
     for planner in planners:
-        if planner not in get_args(Planner):
+        if not isinstance(planner, str) or planner not in get_args(Planner):
             raise MetamodelError(f"unknown planner {planner!r}; choose from {', '.join(get_args(Planner))}")
         if config.model_free and planner != "policy":
             raise MetamodelError(
@@ -121,7 +121,7 @@ def overlay(settings: Settings, *tables: Table, prefix: str = "") -> Settings:
         changes = {}
         for key, value in table.items():
             if key not in hints:
-                near = get_close_matches(key, hints, 1)
+                near = get_close_matches(key := str(key), hints, 1)
                 advice = f"did you mean {prefix + near[0]}?" if near else f"choose from {', '.join(hints)}"
                 raise MetamodelError(f"unknown setting {prefix + key!r}; {advice}")
             if not is_dataclass(hints[key]):
@@ -169,7 +169,7 @@ def _checked(name: str, hint: Any, value: Any) -> Any:
             allowed = f"from {low:g} to {high:g}" if high < inf else "above 0" if 0 < low < 1 else f"{low:g} or more"
             raise MetamodelError(f"{name} must be {allowed}, not {value!r}")
     elif origin is Literal:
-        if value not in arguments:
+        if not isinstance(value, str) or value not in arguments:
             raise MetamodelError(f"{name} must be one of {', '.join(arguments)}, not {value!r}")
     elif origin is dict:
         if not isinstance(value, dict):

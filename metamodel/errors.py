@@ -1,5 +1,5 @@
 """The one error that users are meant to see."""
 
+from .planners.settings import MetamodelError
 
-class MetamodelError(ValueError):
-    """A problem the user can mend. The command line prints its message without a traceback."""
+__all__ = ["MetamodelError"]

@@ -1,6 +1,7 @@
 """The flags of each command."""
 
 import os
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +15,7 @@ Assignments = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(meta
 
 @dataclass(frozen=True, kw_only=True)
 class Placed:
-    workers: int = min(os.cpu_count() or 1, 8)
+    workers: int = 0 if sys.platform == "win32" else min(os.cpu_count() or 1, 8)
     """Ray workers for rollouts; 0 runs them in this process, with the same results."""
     ray_address: str | None = None
     """HOST:PORT of a Ray cluster to use instead."""

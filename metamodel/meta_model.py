@@ -22,6 +22,7 @@ from .errors import MetamodelError
 from .model.domain import Domain
 from .model.task_space import TaskSpace
 from .model.world import Structure, WorldModel
+from .planners.checks import torch_defaults, whole_number
 from .planners.mpc import MPC
 from .planners.policy import ActorCritic, Agent, Policy
 from .seeds import seed_for, torch_rng
@@ -45,6 +46,7 @@ class MetaModel:
     thresholds: OODThresholds
     default_planner: Planner
 
+    @torch_defaults()
     def condition(
         self,
         obs: ArrayLike | Tensor | None = None,
@@ -61,20 +63,26 @@ class MetaModel:
         dynamics = self.dynamics([self.infer(context)])
         if dynamics.novelty.out_of_depth:
             message = f"this task is unlike the training tasks (novelty {dynamics.novelty.score:.1f}, familiar up to 1)"
-            warnings.warn(message, OutOfDepthWarning, stacklevel=2)
-        return dynamics
+            warnings.warn(message, OutOfDepthWarning, stacklevel=3)
+        return dynamics.for_user()
 
+    @torch_defaults()
     def agent(self, dynamics: TaskDynamics | None = None, planner: Planner | None = None, seed: int = 0) -> Agent:
         """The default planner, or the named one. In a task that is out of its depth, the policy first practises
         inside the model, which takes seconds. With no `dynamics`, the agent gathers its own context."""
-        planner = planner or self.default_planner
+        planner, seed = self.default_planner if planner is None else planner, whole_number("seed", seed, -(2**63))
         check_planners(self.config, [planner])
         if dynamics is None:
             return self.online_agent(planner, 1, seed)
-        if not isinstance(dynamics, TaskDynamics) or dynamics.world is not self.world:
+        if not isinstance(dynamics, TaskDynamics) or not self._is_own(dynamics):
             raise MetamodelError("pass the dynamics that this model's `condition` returned")
         nets = [self.policy if planner == "mpc" else self.policy_for(estimate, seed) for estimate in dynamics.estimates]
-        return self.planner(planner, dynamics, nets, seed)
+        return self.planner(planner, self.dynamics(dynamics.estimates), nets, seed)
+
+    def _is_own(self, dynamics: TaskDynamics) -> bool:
+        """It has a copy of the weights, perhaps of another type."""
+        ours, theirs = self.world.dynamics.net.flat, dynamics.world.dynamics.net.flat
+        return torch.equal(ours.to(theirs), theirs)
 
     def online_agent(self, planner: Planner, tasks: int, seed: int) -> "FewShotAgent":
         return FewShotAgent(self, planner, tasks, seed)
@@ -103,7 +111,7 @@ class MetaModel:
             return MPC(dynamics, *bounds, self.config.mpc, seed=seed)
         if name == "guided":
             return MPC(dynamics, *bounds, self.config.guided, policy, self.config.policy.learner.discount, seed)
-        return policy
+        return self.world.domain.limit(policy)
 
     @property
     def device(self) -> torch.device:
@@ -150,8 +158,9 @@ class FewShotAgent(OnlineAgent):
         self._replan()
 
     @property
+    @torch_defaults()
     def dynamics(self) -> TaskDynamics:
-        return self.model.dynamics(self.estimates)
+        return self.model.dynamics(self.estimates).for_user()
 
     def revise(self, contexts: list[Transitions], episode_is_over: bool) -> None:
         for task, (context, before) in enumerate(zip(contexts, self.estimates, strict=True)):
@@ -163,7 +172,8 @@ class FewShotAgent(OnlineAgent):
         self._replan()
 
     def _replan(self) -> None:
-        self.inner = self.model.planner(self.planner, self.dynamics, self.nets, seed_for(self.seed, self.seen))
+        dynamics = self.model.dynamics(self.estimates)
+        self.inner = self.model.planner(self.planner, dynamics, self.nets, seed_for(self.seed, self.seen))
 
 
 def _tasks(estimates: Sequence[TaskEstimate]) -> Tensor:

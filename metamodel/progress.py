@@ -1,8 +1,10 @@
 """Tell the user how work is going: bars with the time left on a terminal, plain lines anywhere else."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from rich import progress as bars
@@ -17,39 +19,42 @@ class Progress:
         self.seconds: dict[str, float] = {}
 
     def say(self, message: str, on_screen: bool = True) -> None:
-        if on_screen:
-            self.console.print(message)
-        if self.log:
-            with self.log.open("a", encoding="utf-8") as file:
-                file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
+        """A closed pipe or a full disk is no reason to stop the work."""
+        with suppress(OSError, SystemExit):  # rich exits on a closed pipe
+            if on_screen:
+                self.console.print(message)
+        with suppress(OSError):
+            if self.log:
+                with self.log.open("a", encoding="utf-8", errors="replace") as file:
+                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
 
     @contextmanager
     def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with each amount of work finished."""
         columns = "{task.description}", bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
-        on_terminal, started = self.console.is_terminal, time.monotonic()
-        finished, last_line = done, started
+        on_terminal, started, over = self.console.is_terminal, time.monotonic(), threading.Event()
         bar = bars.Progress(
             *columns, console=self.console, transient=True, disable=not on_terminal, speed_estimate_period=600
         )
         task = bar.add_task(name, total=total, completed=done)
 
-        def advance(amount: int) -> None:
-            nonlocal finished, last_line
-            finished, now = finished + amount, time.monotonic()
-            bar.advance(task, amount)
-            if now - last_line > LINE_INTERVAL and finished < total:
-                left, last_line = (now - started) * (total - finished) / (finished - done), now
-                self.say(f"{name}: {finished / total:.0%}, about {left:.0f} s left", not on_terminal)
+        def keep_reporting() -> None:
+            """In a thread, so that a stage that is waiting for its workers says so too."""
+            while not over.wait(LINE_INTERVAL):
+                taken, finished = time.monotonic() - started, bar.tasks[0].completed
+                if finished <= done:
+                    self.say(f"{name}: nothing has finished after {taken:.0f} s; still waiting", not on_terminal)
+                elif finished < total:
+                    left = taken * (total - finished) / (finished - done)
+                    self.say(f"{name}: {finished / total:.0%}, about {left:.0f} s left", not on_terminal)
 
         if done:
             self.say(f"{name}: resuming at {done / total:.0%}")
-        if on_terminal:
-            bar.start()
+        threading.Thread(target=keep_reporting, daemon=True).start()
         try:
-            yield advance
+            with bar if on_terminal else nullcontext():
+                yield partial(bar.advance, task)
         finally:
-            if on_terminal:
-                bar.stop()
+            over.set()
         self.seconds[name] = round(time.monotonic() - started, 1)
         self.say(f"{name}: done in {self.seconds[name]:.0f} s")

@@ -18,6 +18,7 @@ def imagine(
     horizon: int,
     penalty: float,
     generator: torch.Generator,
+    bounds: tuple[Tensor, Tensor] | None = None,
 ) -> Batch:
     """Roll the policy out from obs [starts, obs] in tasks [starts, task].
 
@@ -26,7 +27,7 @@ def imagine(
     steps, alive = [], [torch.ones(len(obs), dtype=torch.bool, device=obs.device)]
     for _ in range(horizon):
         noise = torch.randn(len(obs), len(net.action_scaler.mean), generator=generator, device=obs.device)
-        action = net.act(obs, task, noise)
+        action = net.act(obs, task, noise).clamp(*bounds) if bounds else net.act(obs, task, noise)
         next_obs, reward, terminated, uncertainty = (
             part[:, 0] for part in dynamics.step(obs[:, None], action[:, None])
         )

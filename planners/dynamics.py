@@ -23,5 +23,6 @@ class Dynamics(Protocol):
 
 @runtime_checkable
 class ParticleDynamics(Dynamics, Protocol):
-    def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator) -> Step:
-        """A sampled step for [particles, tasks, rows, dim]. A particle keeps its ensemble member between calls."""
+    def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator, first: int = 0) -> Step:
+        """A sampled step for [particles, tasks, rows, dim]. Particle `i` follows the ensemble's member `first + i`,
+        counting round."""

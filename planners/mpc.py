@@ -11,10 +11,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .checks import finite_copy, whole_number
 from .dynamics import Dynamics, ParticleDynamics
 from .optimisers import optimise
 from .policy import Agent, Policy
-from .settings import SearchSettings
+from .settings import MetamodelError, SearchSettings
 
 CHUNK_ROWS = 10_240  # trajectories rolled out at once: bounds memory, whatever the number of plans
 
@@ -38,12 +39,18 @@ class MPC(Agent):
     ) -> None:
         self.dynamics, self.guide, self.discount = dynamics, guide, discount
         self.settings = settings or SearchSettings()
-        self.low, self.high = (
-            bound if isinstance(bound, Tensor) else torch.from_numpy(np.array(bound, dtype=np.float32))
-            for bound in (low, high)
-        )
-        self.device, self.half_range = self.low.device, (self.high - self.low) / 2
-        self.generator = torch.Generator(self.device).manual_seed(seed)
+        if not callable(getattr(dynamics, "step", None)) or not isinstance(self.settings, SearchSettings):
+            raise MetamodelError("MPC takes an object with step(obs, action), two bounds, and SearchSettings")
+        self.settings.check()
+        self.device = low.device if isinstance(low, Tensor) else torch.device("cpu")
+        self.low, self.high = (finite_copy(name, x).to(self.device) for name, x in (("low", low), ("high", high)))
+        if self.low.ndim != 1 or not len(self.low) or self.low.shape != self.high.shape or (self.low > self.high).any():
+            raise MetamodelError(f"low and high must both be [action], with low up to high, not {low!r} and {high!r}")
+        if not (isinstance(discount, int | float | np.number) and 0 <= discount <= 1):
+            raise MetamodelError(f"discount must be from 0 to 1, not {discount!r}")
+        self.obs_size, self.half_range = getattr(dynamics, "obs_size", None), (self.high - self.low) / 2
+        self.generator = torch.Generator(self.device).manual_seed(whole_number("seed", seed, -(2**63)))
+        self.decisions = 0
         self.sampler = dynamics if self.settings.particles and isinstance(dynamics, ParticleDynamics) else None
         self.plan: Tensor | None = None
 
@@ -52,9 +59,10 @@ class MPC(Agent):
 
     def decide(self, obs: Tensor) -> Tensor:
         # Offsets start afresh: carried over, they would drift away from the guide.
-        if self.plan is None or self.guide:
+        if self.plan is None or self.guide or len(self.plan) != len(obs):
             self.plan = obs.new_zeros(len(obs), self.settings.horizon, len(self.low))
         best = optimise(lambda plans: self.score(obs, plans), self.plan, self.settings, self.generator)
+        self.decisions += 1  # with fewer particles than members, the members take turns
         self.plan = torch.cat([best[:, 1:], torch.zeros_like(best[:, :1])], dim=1)
         return self._action(obs[:, None], best[:, :1])[:, 0]
 
@@ -66,14 +74,16 @@ class MPC(Agent):
 
     def _roll_out(self, start: Tensor, plans: Tensor, particles: int) -> Tensor:
         rows = (particles, *plans.shape[:2]) if self.sampler else plans.shape[:2]
-        obs = start[:, None].expand(*rows, -1)
+        obs = start[:, None].expand(*rows, -1).clone()  # a user's step may change it
         total, weight, penalty = obs.new_zeros(rows), obs.new_ones(rows), self.settings.penalty
         for planned in plans.unbind(2):
             action = self._action(obs, planned)
             if self.sampler:
-                step = self.sampler.step_particles(obs, action.expand(*rows, -1), self.generator)
+                step = self.sampler.step_particles(obs, action.expand(*rows, -1), self.generator, self.decisions)
             else:
                 step = self.dynamics.step(obs, action)
+            if getattr(getattr(step, "reward", None), "shape", None) != total.shape:
+                raise MetamodelError(f"step must return a Step of tensors, here with a reward of shape {[*rows]}")
             total += weight * (step.reward - penalty * step.uncertainty if penalty else step.reward)
             weight = (weight * self.discount).masked_fill_(step.terminated, 0)
             obs = step.next_obs

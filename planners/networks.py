@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from . import fused
 
 Layers = list[tuple[Tensor, Tensor]]
+Members = slice | list[int]
 ALL = slice(None)
 CLIP = 10.0  # standard deviations
 
@@ -22,7 +23,8 @@ def fast_dtype(device_type: str) -> torch.dtype:
     if device_type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        # The query is private to torch. Without it, float32 is right everywhere.
+        native = device_type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
 
 
@@ -102,17 +104,17 @@ class StackedMLP(nn.Module):
         parts = [part.view(shape) for part, shape in zip(flat.split_with_sizes(self.lengths), self.shapes, strict=True)]
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def weights(self, members: slice = ALL, flat: Tensor | None = None) -> Weights:
+    def weights(self, members: Members = ALL, flat: Tensor | None = None) -> Weights:
         """Its own, or views of another vector of the same shape."""
         layers = self.layers(self.flat if flat is None else flat)
         if members != ALL:
             layers = [(weight[members], bias[members]) for weight, bias in layers]
         *hidden, last = layers
-        if self.reduced and (dtype := fast_dtype(self.flat.device.type)) != self.flat.dtype:
+        if self.reduced and self.flat.dtype == torch.float32 != (dtype := fast_dtype(self.flat.device.type)):
             hidden = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
         return Weights(hidden, last, self.layer_norm, self.smooth)
 
-    def own_weights(self, members: slice = ALL) -> Weights:
+    def own_weights(self, members: Members = ALL) -> Weights:
         """Not views of one vector, which `torch.export` cannot save. While it trains, the copy is not worth making."""
         weights = self.weights(members)
         if self.flat.requires_grad:

@@ -1,13 +1,16 @@
 """What every planner looks like from outside, and the simplest one: a task-conditioned policy with its critics."""
 
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from .checks import finite_copy, torch_defaults
 from .networks import Scaler, StackedMLP, Weights
+from .settings import MetamodelError
 
 VALUE_SCALE = 10.0  # values are sums of many rewards; this spares the critics a slow climb
 LOG_STD_FLOOR, LOG_STD_SPAN = -5.0, 5.5
@@ -17,16 +20,26 @@ class Agent:
     """Subclasses write `decide`, for a batch of tasks."""
 
     device: torch.device
+    obs_size: int | None = None
+    bounds: tuple[Tensor, Tensor] | None = None
+
+    def limited(self, obs_size: int, low: Tensor, high: Tensor) -> Self:
+        self.obs_size, self.bounds = obs_size, (low, high)
+        return self
 
     def reset(self) -> None:
         """Call at the start of each episode."""
 
     def act(self, obs: ArrayLike | Tensor) -> np.ndarray:
         """The action for one observation [obs], or one action a task for [tasks, obs]."""
-        batch = obs if isinstance(obs, Tensor) else torch.from_numpy(np.array(obs, dtype=np.float32))
-        with torch.inference_mode():
-            action = self.decide(torch.atleast_2d(batch.to(self.device, torch.float32))).cpu().numpy()
-        return action[0] if batch.ndim == 1 else action
+        with torch_defaults(inference=True):
+            given = finite_copy("obs", obs)
+            batch, size = torch.atleast_2d(given).to(self.device), self.obs_size
+            if batch.ndim > 2 or not batch.numel() or batch.shape[1] != (size or batch.shape[1]):
+                raise MetamodelError(f"obs must be [{size or 'obs'}] or [tasks, {size or 'obs'}], not {[*given.shape]}")
+            action = self.decide(batch)
+            actions = (action.clamp(*self.bounds) if self.bounds else action).cpu().numpy().copy()
+        return actions if given.ndim == 2 else actions[0]
 
     def decide(self, obs: Tensor) -> Tensor:
         raise NotImplementedError
@@ -102,9 +115,4 @@ class Policy(Agent):
         return zip(self.nets, *(x.chunk(len(self.nets), dim=-3) for x in (obs, self._tasks_of(obs))), strict=True)
 
     def _tasks_of(self, obs: Tensor) -> Tensor:
-        return self.tasks[:, None].expand(*self._checked(obs).shape[:-1], -1)
-
-    def _checked(self, obs: Tensor) -> Tensor:
-        if obs.shape[-1] != self.obs_size:
-            raise ValueError(f"an observation has {self.obs_size} numbers, not {obs.shape[-1]}")
-        return obs
+        return self.tasks[:, None].expand(*obs.shape[:-1], -1)

@@ -1,8 +1,9 @@
-"""The planners' settings. No torch here, so that the command line starts fast."""
+"""The planners' settings, and the package's error. No torch here, so that the command line starts fast."""
 
 from dataclasses import dataclass
 from math import inf
-from typing import Annotated, Literal
+from numbers import Integral, Real
+from typing import Annotated, Literal, get_args, get_type_hints
 
 # The pair is the closed range a value must lie in.
 Count = Annotated[int, (1, inf)]
@@ -11,6 +12,12 @@ Weight = Annotated[float, (0, inf)]
 Positive = Annotated[float, (1e-12, inf)]
 Share = Annotated[float, (0, 1)]
 Discount = Annotated[float, (0, 0.9999)]
+
+
+class MetamodelError(ValueError):
+    """A problem the user can mend. The command line prints its message without a traceback."""
+
+    __module__ = "metamodel"  # where users find it; it is defined here because planners import nothing from there
 
 
 @dataclass(frozen=True)
@@ -45,3 +52,12 @@ class SearchSettings:
     """Initial standard deviation of actions, as a share of half their range."""
     penalty: Weight = 0.0
     """Reward subtracted for each unit of the model's uncertainty; needs `particles = 0`."""
+
+    def check(self) -> None:
+        """For settings made in Python; a run's are checked as its config is read."""
+        if self.optimiser not in ("cem", "mppi"):
+            raise MetamodelError(f"optimiser must be cem or mppi, not {self.optimiser!r}")
+        for name, hint in list(get_type_hints(SearchSettings, include_extras=True).items())[1:]:
+            value, (kind, (low, high)) = getattr(self, name), get_args(hint)
+            if not (isinstance(value, Integral if kind is int else Real) and low <= float(value) <= min(high, 1e30)):
+                raise MetamodelError(f"{name} must be of type {kind.__name__}, from {low:g} to {high:g}, not {value!r}")

@@ -19,7 +19,7 @@ from ppo import polish
 from metamodel.collect.benchmark import FULL_SCALE_FEATURES, scaled_features, shipped_scale
 from metamodel.collect.replay import Replay
 from metamodel.collect.sac import fit_obs_scaler, new_behaviour_policy
-from metamodel.collect.shipped import CHECKPOINTS, WIDTH, expert_path, read_checkpoints
+from metamodel.collect.shipped import CHECKPOINTS, ORACLE_CHECKPOINTS, WIDTH, expert_path, read_checkpoints
 from metamodel.collect.simulators import Simulators, random_actions, stack_steps
 from metamodel.config_files import overlay
 from metamodel.envs import Family
@@ -123,7 +123,7 @@ def fold_gain(net: ActorCritic, gain: torch.Tensor) -> ActorCritic:
 
 def store(path: Path, within: str, history: list[Tensors], parent: Path | None) -> None:
     """Checkpoints lie closer together early on, when the policy changes fastest."""
-    count = {"train": CHECKPOINTS, "paper": CHECKPOINTS - INHERITED}.get(within, 1)
+    count = {"train": CHECKPOINTS, "paper": CHECKPOINTS - INHERITED}.get(within, ORACLE_CHECKPOINTS)
     kept = [history[round((len(history) - 1) * (1 - k / (CHECKPOINTS - 1)) ** 2)] for k in reversed(range(count))]
     if within == "paper" and parent:
         kept = [section(f"checkpoint.{k}", read_checkpoints(parent, CHECKPOINTS)) for k in range(INHERITED)] + kept

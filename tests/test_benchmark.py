@@ -52,7 +52,7 @@ def test_every_split_and_test_range_has_its_policies_and_their_recipe(env, shipp
 @pytest.mark.parametrize(("env", "least"), [("hopper_param", 340), ("walker_param", 600), ("cheetah_dir", 1700)])
 def test_an_oracle_does_well_in_tasks_of_any_seed(env, least):
     dataset = Dataset(build_config({"env": env, "tasks": {"seed": 5, "test_count": 8}}))
-    found = reference_returns(dataset.job("iid"), read_checkpoints(dataset.shipped_path("iid"), 1))
+    found = reference_returns(dataset.job("iid"), read_checkpoints(dataset.shipped_path("iid"), 4, consecutive=True))
     assert found["oracle"].mean() > least
 
 

@@ -246,7 +246,8 @@ def test_unicorn_terminals_end_nothing_while_the_episode_goes_on(folder):
 
 def test_unicorn_terminals_stand_when_no_time_limit_shows(folder):
     tasks = [episodes(5, 9), episodes(8, 3)]
-    shuffled = {name: array[::-1] for name, array in episodes(5, 9).items()}
+    order = np.r_[13:0:-2, 0:14:2]
+    shuffled = {name: array[order] for name, array in episodes(5, 9).items()}
     (folder / "rows").mkdir()
     for index, task in enumerate(tasks):
         write_unicorn(folder / str(index), task)

@@ -1,7 +1,9 @@
 """The meta-model set to a task: the object that planners step."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Self
+from copy import deepcopy
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,7 +12,8 @@ from torch import Tensor, nn
 
 from ..errors import MetamodelError
 from ..model.domain import Domain
-from ..model.world import Outcome, WorldModel, spread
+from ..model.world import Ensemble, Outcome, WorldModel, spread
+from ..planners.checks import real_numbers, torch_defaults
 from ..planners.dynamics import Step
 from ..planners.policy import ActorCritic, Policy
 from .inference import Novelty, TaskEstimate
@@ -49,10 +52,10 @@ class MirroredPolicy(Policy):
         self.mirror = mirror
 
     def action(self, obs: Tensor) -> Tensor:
-        return super().action(self._checked(obs) @ self.mirror.obs_in) @ self.mirror.action_out
+        return super().action(obs @ self.mirror.obs_in) @ self.mirror.action_out
 
     def value(self, obs: Tensor) -> Tensor:
-        return super().value(self._checked(obs) @ self.mirror.obs_in)
+        return super().value(obs @ self.mirror.obs_in)
 
 
 class TaskDynamics(nn.Module):
@@ -71,8 +74,14 @@ class TaskDynamics(nn.Module):
         self._fold()
 
     def _fold(self) -> None:
-        """By how many of the members take part."""
-        self._ensembles = {self.members: self.world.at(self.z)}
+        self._ensemble = self.world.at(self.z)
+        self._parts: dict[tuple[int, int], Ensemble] = {}  # by the first member that takes part, and their number
+
+    def for_user(self) -> Self:
+        """With weights of its own, so that nothing done to it reaches the model."""
+        self.world = deepcopy(self.world)
+        self._fold()
+        return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `cuda` and the like."""
@@ -86,11 +95,11 @@ class TaskDynamics(nn.Module):
 
     @property
     def action_low(self) -> Tensor:
-        return self.world.domain.action_low
+        return self.world.domain.action_low.clone()
 
     @property
     def action_high(self) -> Tensor:
-        return self.world.domain.action_high
+        return self.world.domain.action_high.clone()
 
     @property
     def novelty(self) -> Novelty:
@@ -111,9 +120,13 @@ class TaskDynamics(nn.Module):
         With `sample`, the noise is drawn too, and so is each row's member if none is picked.
         """
         obs, action, shape = self._rows(obs, action)
-        if isinstance(member, bool | float) or member not in (None, "all", *range(self.members)):
+        if not (generator is None or isinstance(generator, torch.Generator)) or not isinstance(sample, int | np.bool_):
+            raise MetamodelError("sample must be true or false, and generator a torch.Generator or None")
+        member = member.item() if isinstance(member, Tensor | np.ndarray) and np.prod(member.shape) == 1 else member
+        is_named = isinstance(member, Integral | str | None) and not isinstance(member, bool)
+        if not is_named or member not in (None, "all", *range(self.members)):
             raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
-        *parts, change = self._members(obs, action, self.members, sample, generator)
+        *parts, change = self._members(self._ensemble, obs, action, sample, generator)
         disagreement = (spread(change.mean).mean(-1) + 1e-12).sqrt()
         if member == "all":
             shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
@@ -131,10 +144,10 @@ class TaskDynamics(nn.Module):
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
         return tuple(self.step(obs, action))
 
-    def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator) -> Step:
+    def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator, first: int = 0) -> Step:
         """Trajectory sampling on [particles, tasks, rows, dim]: each row goes through one member, always the same.
 
-        A plan's particles are spread over the members. With fewer particles than members, the first members serve.
+        A plan's particles are spread over the members. `first` says which one takes the first particle.
         """
         particles, used = len(obs), min(len(obs), self.members)
         turns = -(-particles // used)
@@ -148,19 +161,23 @@ class TaskDynamics(nn.Module):
         def by_particle(x: Tensor) -> Tensor:
             return x.unflatten(2, (turns, rows)).movedim(2, 0).flatten(0, 1)[:particles]
 
-        outcome = self._members(by_member(obs), by_member(action), used, True, generator)
+        if (part := (first % self.members, used)) not in self._parts:
+            with torch_defaults():
+                self._parts[part] = self.world.at(self.z, [(first + i) % self.members for i in range(used)])
+        outcome = self._members(self._parts[part], by_member(obs), by_member(action), True, generator)
         next_obs, reward, logit = by_particle(outcome.next_obs), *(by_particle(x)[..., 0] for x in outcome[1:3])
         return Step(next_obs, reward, self._terminated(next_obs, logit), torch.zeros_like(reward))
 
+    @torch.autocast("cpu", enabled=False)
     def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
         obs, action, shape = self._rows(obs, action)
-        ensemble, domain = self._ensembles[self.members], self.world.domain
+        ensemble, domain = self._ensemble, self.world.domain
         obs, action = self._mirrored(obs, action)
         next_obs, _, _, change = ensemble.step(obs, action)
         reward = ensemble.reward(obs, action, next_obs)
         # The reward is read off the next state, so it inherits that state's noise.
         generator = torch.Generator(self.device).manual_seed(0)
-        noise = torch.randn(REWARD_DRAWS, self.obs_size, generator=generator, device=self.device)
+        noise = torch.randn(REWARD_DRAWS, self.obs_size, generator=generator, dtype=self.z.dtype, device=self.device)
         nearby = (domain.advance(obs, change.mean + draw * (0.5 * change.log_variance).exp()) for draw in noise)
         inherited = torch.stack([ensemble.reward(obs, action, drawn).mean - reward.mean for drawn in nearby])
         reward_variance = reward.log_variance.exp() + inherited.square().mean(0)
@@ -175,11 +192,12 @@ class TaskDynamics(nn.Module):
         return Prediction(*(part.reshape(*shape, self.obs_size + 1) for part in parts))
 
     def _members(
-        self, obs: Tensor, action: Tensor, count: int, sample: bool, generator: torch.Generator | None
+        self, ensemble: Ensemble, obs: Tensor, action: Tensor, sample: bool, generator: torch.Generator | None
     ) -> Outcome:
-        if count not in self._ensembles:
-            self._ensembles[count] = self.world.at(self.z, slice(count))
-        outcome = self._ensembles[count].step(*self._mirrored(obs, action), sample, generator)
+        if torch.is_autocast_enabled(kind := "cuda" if obs.is_cuda else "cpu"):  # it would round states, too
+            with torch.autocast(kind, enabled=False):
+                return self._members(ensemble, obs, action, sample, generator)
+        outcome = ensemble.step(*self._mirrored(obs, action), sample, generator)
         return outcome._replace(next_obs=outcome.next_obs @ self.mirror.obs_out) if self.mirror else outcome
 
     def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
@@ -204,7 +222,8 @@ class TaskDynamics(nn.Module):
         return obs.reshape(*rows, self.obs_size), action.reshape(*rows, self.action_size), tuple(shape)
 
     def _tensor(self, name: str, values: ArrayLike | Tensor, size: int) -> Tensor:
-        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float32))
+        is_real = isinstance(values, Tensor) and not values.is_complex()
+        tensor: Any = values if is_real else torch.from_numpy(np.array(real_numbers(name, values), float))
         if tensor.ndim == 0 or tensor.shape[-1] != size:
             raise MetamodelError(f"{name} must be [..., {size}], not {list(tensor.shape)}")
-        return tensor.to(self.device, torch.float32)
+        return tensor.to(self.z)

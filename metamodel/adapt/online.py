@@ -10,6 +10,7 @@ from ..data.arrays import as_transitions
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..model.domain import Domain
+from ..planners.checks import real_numbers, torch_defaults
 from ..planners.policy import Agent
 from ..seeds import torch_rng
 
@@ -21,7 +22,7 @@ def checked_context(domain: Domain, *columns: ArrayLike | Tensor | None) -> Tran
     for name, column, size in (("obs", rows.obs, domain.obs_size), ("action", rows.action, domain.action_size)):
         if column.shape[1] != size:
             raise MetamodelError(f"the context's {name} must be [T, {size}], not {list(column.shape)}")
-    return rows.to(domain.moving.device)
+    return Transitions(*(column.to(domain.moving.device, copy=True) for column in rows))
 
 
 def optional_context(domain: Domain, *columns: ArrayLike | Tensor | None) -> Transitions:
@@ -43,10 +44,12 @@ class Observer(Agent):
 
     domain: Domain
 
+    @torch_defaults()
     def observe(
         self, obs: ArrayLike, action: ArrayLike, reward: float, next_obs: ArrayLike, terminated: bool = False
     ) -> None:
-        columns = (np.asarray(column)[None] for column in (obs, action, reward, next_obs, terminated))
+        given = obs, action, reward, next_obs, terminated
+        columns = (real_numbers(name, x)[None] for name, x in zip(Transitions._fields, given, strict=False))
         step = checked_context(self.domain, *columns)
         self.record(step._replace(truncated=torch.zeros_like(step.truncated)), np.ones(1, bool))
 
@@ -62,6 +65,7 @@ class OnlineAgent(Observer):
 
     def __init__(self, config: Config, domain: Domain, tasks: int, seed: int) -> None:
         self.domain, self.device, self.seed = domain, domain.moving.device, seed
+        domain.limit(self)
         self.steps: list[list[Transitions]] = [[] for _ in range(tasks)]
         self.seen = self.seen_at_reset = 0
         self.random_steps = config.objective.random_steps if config.method == "csro" else 0
@@ -77,6 +81,7 @@ class OnlineAgent(Observer):
         if self.seen >= self.next_revision:
             self._revise(episode_is_over=False)
 
+    @torch_defaults()
     def reset(self) -> None:
         if self.seen > self.seen_at_reset:
             self.seen_at_reset = self.seen

@@ -85,7 +85,8 @@ class Experience:
         drawn = _draw(len(starts.obs), ceil(count / horizon), generator)
         obs, task = starts.obs[drawn], starts.task[drawn]
         dynamics = TaskDynamics(self.world, self.space.z(task))
-        return imagine(dynamics, net, obs, task, horizon, penalty * net.reward_scale.item(), generator)
+        bounds = dynamics.action_low, dynamics.action_high
+        return imagine(dynamics, net, obs, task, horizon, penalty * net.reward_scale.item(), generator, bounds)
 
     def _relabel(self, rows: Transitions, origin: Tensor, z: Tensor) -> Transitions:
         """Logged rows [tasks, rows] of the tasks `origin`, as they would have turned out in the tasks `z`.

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import MetamodelError
+from ..planners.checks import finite_copy, whole_number
 from ..planners.dynamics import Dynamics
 
 # Finite even when summed over a plan: if every plan scored -inf, a softmax over them would be NaN.
@@ -39,6 +40,14 @@ def needs(library: str, command: str) -> Iterator[None]:
         raise ModuleNotFoundError(message, name=error.name) from error
 
 
+def checked(dynamics: BoundedDynamics) -> BoundedDynamics:
+    if absent := [name for name in ("step", "obs_size", "action_low", "action_high") if not hasattr(dynamics, name)]:
+        raise MetamodelError(
+            f"pass the dynamics that `condition` returns: a {type(dynamics).__name__} has no {absent[0]}"
+        )
+    return dynamics
+
+
 def rankable(reward: Tensor) -> Tensor:
     """A copy that is safe to rank plans by. Left as NaN, a broken plan wins in mbrl-lib and in TorchRL."""
     return reward.nan_to_num(WORST_REWARD, WORST_REWARD, WORST_REWARD)
@@ -51,11 +60,9 @@ def spaces(dynamics: BoundedDynamics) -> tuple[Box, Box]:
 
 def as_starts(starts: ArrayLike | Tensor, obs_size: int) -> np.ndarray:
     """First observations as [N, obs]; one alone may be given as [obs]."""
-    rows = np.array(starts.detach().cpu().numpy() if isinstance(starts, Tensor) else starts, np.float32, ndmin=2)
+    rows = np.atleast_2d(finite_copy("starts", starts).numpy())
     if rows.shape[1:] != (obs_size,) or not len(rows):
         raise MetamodelError(f"starts must be [N, {obs_size}] with N at least 1, not {list(rows.shape)}")
-    if not np.isfinite(rows).all():
-        raise MetamodelError("starts must be finite")
     return rows
 
 
@@ -65,9 +72,8 @@ class Episodes:
     def __init__(
         self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor, max_steps: int, count: int, sample: bool
     ) -> None:
-        if max_steps < 1 or count < 1:
-            raise MetamodelError(f"max_steps and num_envs must be at least 1, not {max_steps} and {count}")
-        self.dynamics, self.max_steps, self.sample = dynamics, max_steps, sample
+        self.dynamics, self.max_steps, self.sample = checked(dynamics), whole_number("max_steps", max_steps, 1), sample
+        count = whole_number("num_envs", count, 1)
         self.starts = as_starts(starts, dynamics.obs_size)
         self.obs = np.zeros((count, dynamics.obs_size), np.float32)
         self.steps = np.zeros(count, int)
@@ -85,7 +91,7 @@ class Episodes:
         if not self.started:
             raise MetamodelError("call reset before step")
         low, high = self.dynamics.action_low, self.dynamics.action_high
-        actions = torch.from_numpy(np.array(action, np.float32)).to(low.device)
+        actions = finite_copy("actions", action).to(low.device)
         if actions.shape != (len(self.obs), len(low)):
             raise MetamodelError(f"actions must be [{len(self.obs)}, {len(low)}], not {list(actions.shape)}")
         options: dict[str, Any] = {}

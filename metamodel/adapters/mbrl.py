@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..planners.dynamics import ParticleDynamics, Step
-from ._shared import BoundedDynamics, needs, rankable, spaces
+from ._shared import BoundedDynamics, checked, needs, rankable, spaces
 
 # Its own pins would downgrade Gymnasium, hence --no-deps.
 with needs("mbrl-lib", "pip install --no-deps mbrl==0.2.0 && pip install hydra-core omegaconf termcolor tqdm"):
@@ -22,7 +22,7 @@ class ModelEnv(mbrl.models.ModelEnv):
     """mbrl-lib's planners always ask for samples, each particle from one member; `sample=False` gives the mean."""
 
     def __init__(self, dynamics: BoundedDynamics, *, sample: bool = True, seed: int = 0) -> None:
-        model, (obs_space, action_space) = _Model(dynamics, sample), spaces(dynamics)
+        model, (obs_space, action_space) = _Model(checked(dynamics), sample), spaces(dynamics)
         env = SimpleNamespace(observation_space=obs_space, action_space=action_space)
         super().__init__(env, model, model.ended, generator=torch.Generator(model.device).manual_seed(seed))
 
@@ -35,7 +35,8 @@ class _Model:
         self.sampler = dynamics if sample and isinstance(dynamics, ParticleDynamics) else None
 
     def reset(self, obs: np.ndarray, rng: torch.Generator) -> State:
-        return {"obs": torch.from_numpy(obs).to(self.device)}
+        first = torch.randint(2**31, (), generator=rng, device=self.device)  # the member of the first row
+        return {"obs": torch.tensor(obs, device=self.device), "first": first}
 
     def sample(
         self, action: Tensor, state: State, deterministic: bool, rng: torch.Generator
@@ -43,12 +44,12 @@ class _Model:
         obs, action = state["obs"], action.float()
         if self.sampler and not deterministic:
             # Every row is a particle. Those of one plan are neighbours, so they fall to different members.
-            drawn = self.sampler.step_particles(obs[:, None, None], action[:, None, None], rng)
+            drawn = self.sampler.step_particles(obs[:, None, None], action[:, None, None], rng, int(state["first"]))
             step = Step(*(part[:, 0, 0] for part in drawn))
         else:
             step = self.dynamics.step(obs, action)
         self.terminated = step.terminated[:, None]
-        return step.next_obs, rankable(step.reward)[:, None], None, {"obs": step.next_obs}
+        return step.next_obs, rankable(step.reward)[:, None], None, state | {"obs": step.next_obs.clone()}
 
     def ended(self, action: Tensor, next_obs: Tensor) -> Tensor:
         """mbrl-lib refuses termination from `sample`, but calls this straight after it."""

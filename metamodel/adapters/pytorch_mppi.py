@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import MetamodelError
-from ._shared import BoundedDynamics, needs, rankable
+from ..planners.checks import finite_copy
+from ._shared import BoundedDynamics, checked, needs, rankable
 
 with needs("pytorch-mppi", "pip install pytorch-mppi"):
     import pytorch_mppi
@@ -23,26 +24,26 @@ class MPPI(pytorch_mppi.MPPI):
     """
 
     def __init__(self, dynamics: BoundedDynamics, **options: Any) -> None:
-        self._model, low, high = dynamics, dynamics.action_low, dynamics.action_high
+        self._model, low, high = checked(dynamics), dynamics.action_low, dynamics.action_high
         noise = ((high - low) / 4).clamp(min=1e-6)  # an action that never varied must not make it singular
         defaults = {"noise_sigma": noise.square().diag(), "u_min": low, "u_max": high, "u_init": (low + high) / 2}
         options = defaults | {"device": low.device} | options
-        super().__init__(self._advance, lambda state, action: -state[..., -2], dynamics.obs_size + 2, **options)
+        super().__init__(self._advance, lambda state, action, time=0: -state[..., -2], dynamics.obs_size + 2, **options)
 
     @torch.no_grad()
     def command(self, state: ArrayLike | Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return super().command(self._widen(state), *args, **kwargs)
+        return super().command(self._widen(state), *args, **kwargs).clone()  # or it would be a view of the plan
 
     def get_rollouts(self, state: ArrayLike | Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return super().get_rollouts(self._widen(state), *args, **kwargs)[..., :-2]
 
     def _widen(self, values: ArrayLike | Tensor) -> Tensor:
-        obs = torch.as_tensor(values, dtype=self.dtype, device=self.d)
+        obs = finite_copy("obs", values).to(self.d, self.dtype)
         if obs.shape[-1:] != (self._model.obs_size,):
             raise MetamodelError(f"obs must be [..., {self._model.obs_size}], not {list(obs.shape)}")
         return torch.nn.functional.pad(obs, (0, 2))
 
-    def _advance(self, state: Tensor, action: Tensor) -> Tensor:
+    def _advance(self, state: Tensor, action: Tensor, time: int = 0) -> Tensor:
         obs, ended = state[..., :-2], state[..., -1:] > 0
         step = self._model.step(obs, action)
         reward = rankable(step.reward)[..., None].masked_fill(ended, 0)

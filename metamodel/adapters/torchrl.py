@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from packaging.version import Version
 from torch import Tensor
 
-from ._shared import BoundedDynamics, as_starts, needs, rankable
+from ._shared import BoundedDynamics, as_starts, checked, needs, rankable
 
 INSTALL = "pip install 'torchrl>=0.15'"
 
@@ -28,7 +28,7 @@ class ModelEnv(EnvBase):
     batch_locked = False
 
     def __init__(self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor) -> None:
-        low, high = dynamics.action_low, dynamics.action_high
+        low, high = checked(dynamics).action_low, dynamics.action_high
         super().__init__(device=low.device)
         self.dynamics = dynamics
         self.starts = torch.from_numpy(as_starts(starts, dynamics.obs_size)).to(low.device)
@@ -49,5 +49,6 @@ class ModelEnv(EnvBase):
         rows = torch.randint(len(self.starts), (*shape, 1), generator=self.generator, device=self.device)
         return TensorDict({"observation": self.starts[rows].squeeze(-2)}, shape, self.device)
 
-    def _set_seed(self, seed: int) -> None:
-        self.generator.manual_seed(seed)
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self.generator.manual_seed(seed)

@@ -95,7 +95,7 @@ class _Training:
             state = start
             if path := dataset.shipped_path(name):
                 self.jobs[name] = replace(job, stages=1)
-                workers.submit(name, _scored, job, read_checkpoints(path, 1))
+                workers.submit(name, _scored, job, read_checkpoints(path, job.stages, consecutive=True))
                 continue
             if (unfinished := _unfinished_path(dataset, name)).exists():
                 state, metadata = read_tensors(unfinished, "collector", REMEDY)

@@ -34,7 +34,6 @@ COLLECTOR_VERSION = 1  # raise it when the same settings come to give other data
 MANIFEST = "dataset.json"
 LOGS_FILE = "logs.safetensors"
 MANIFEST_KEYS = ("env", "split", "tasks", "collect")
-ORACLE_STAGES = 4
 REMEDY = "Delete that file to collect it again"
 
 
@@ -71,12 +70,18 @@ class Dataset:
         self.logs_path = self.folder / LOGS_FILE
         self.is_learned_from = not config.data or folder is not None  # or the user brought logs of their own
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Of an observation and of an action."""
+        obs, action = self.benchmark.family.spaces
+        return obs.shape[0], action.shape[0]
+
     def job(self, name: str) -> SacJob:
         settings, benchmark = self.config.collect, self.benchmark
         steps = {"train": settings.steps, "iid": settings.oracle_steps}.get(name, settings.ood_oracle_steps)
         if self.is_shipped:
             settings = replace(settings, learner=replace(settings.learner, width=shipped.WIDTH))
-        stages = settings.checkpoints if name == "train" else min(ORACLE_STAGES, settings.checkpoints)
+        stages = settings.checkpoints if name == "train" else min(shipped.ORACLE_CHECKPOINTS, settings.checkpoints)
         return SacJob(name, benchmark.family, benchmark.tasks[name], benchmark.features(name), settings, steps, stages)
 
     def shipped_path(self, name: str) -> Path | None:

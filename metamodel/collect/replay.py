@@ -31,7 +31,7 @@ class Replay:
         times = (self.added + np.arange(length)) % self.capacity
         for stored, column in zip(self._columns, steps, strict=True):
             stored[:, times] = column.numpy()
-        self._cost[:, times] = self.posture_cost(steps.next_obs.numpy())
+        self._cost[:, times] = self.posture_cost(steps.next_obs.numpy().copy())
         self._task[:, times] = len(self._features) - num_envs + np.arange(num_envs)[:, None]
         self.added += length
 

@@ -10,7 +10,8 @@ from ..storage import Tensors, nested, read_tensors, section
 from .benchmark import Benchmark
 
 WIDTH = 128
-CHECKPOINTS = 10  # of a behaviour policy, from untrained to expert; an oracle has one
+CHECKPOINTS = 10  # of a behaviour policy, from untrained to expert
+ORACLE_CHECKPOINTS = 4  # the last ones, of which an oracle takes the best for each task
 
 
 def expert_path(env: str, within: str) -> Path:
@@ -36,10 +37,11 @@ def oracle_path(config: Config, benchmark: Benchmark, name: str) -> Path | None:
     return expert_path(config.env, name) if shipped == benchmark.split.test_ranges[name] else None
 
 
-def read_checkpoints(path: Path, count: int) -> Tensors:
-    """`count` evenly spaced checkpoints that end with the last, which alone has its critics."""
+def read_checkpoints(path: Path, count: int, consecutive: bool = False) -> Tensors:
+    """`count` checkpoints that end with the last, which alone has its critics. Evenly spaced, if not `consecutive`."""
     tensors, metadata = read_tensors(path, "policies", "Install metamodel again")
-    chosen = np.linspace(metadata["checkpoints"] - 1, 0, count).round().astype(int)[::-1]
+    last = metadata["checkpoints"] - 1
+    chosen = np.linspace(last, last + 1 - count if consecutive else 0, count).round().astype(int)[::-1]
     return {
         name: tensor.to(copy=True).float()
         for place, index in enumerate(chosen)

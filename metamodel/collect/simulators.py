@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data.logs import Transitions
 from ..envs import Family
-from ..errors import MetamodelError
+from .checked_env import CheckedEnv
 
 Act = Callable[[Tensor], Tensor]  # [tasks, obs] -> [tasks, action]
 
@@ -16,12 +16,14 @@ Act = Callable[[Tensor], Tensor]  # [tasks, obs] -> [tasks, action]
 class Simulators:
     def __init__(self, family: Family, tasks: np.ndarray) -> None:
         self.family, self.tasks = family, tasks
-        self.envs = [family.make(family.unpack(task)) for task in tasks]
         self.obs = np.zeros((len(tasks), *family.spaces[0].shape), np.float32)
+        self.envs = [CheckedEnv(family.make(family.unpack(task)), task, self.obs.shape[1]) for task in tasks]
         self.ages = np.zeros(len(tasks), int)
 
     def reset(self, env: int, seed: int) -> None:
-        self.obs[env], self.ages[env] = self.envs[env].reset(seed=seed)[0], 0
+        self.obs[env], self.ages[env] = self.envs[env].reset(seed), 0
+        if not np.isfinite(self.obs[env]).all():
+            raise self.envs[env].error("returned a NaN or an infinity in its observation from reset")
 
     def restart(self, which: Sequence[bool] | np.ndarray, rng: np.random.Generator) -> None:
         for env in np.flatnonzero(which):
@@ -29,24 +31,19 @@ class Simulators:
 
     def step(self, action: Tensor, running: np.ndarray | None = None) -> Transitions:
         """One row a task. Rows of tasks that are not `running` hold no step."""
-        actions, obs = action.numpy(), self.obs.copy()
+        space = self.family.spaces[1]
+        actions, obs = action.numpy().clip(space.low, space.high), self.obs.copy()
         reward = np.zeros(len(obs), np.float32)
         terminated, truncated = np.zeros((2, len(obs)), bool)
         for env in range(len(obs)) if running is None else np.flatnonzero(running):
-            try:
-                self.obs[env], reward[env], terminated[env], truncated[env], _ = self.envs[env].step(actions[env])
-            except Exception as error:
-                raise MetamodelError(f"{self._name(int(env))} raised {type(error).__name__}: {error}") from error
-        finite = np.isfinite(self.obs).all(1) & np.isfinite(reward)
-        if not finite.all():
-            raise MetamodelError(f"{self._name(int(finite.argmin()))} returned a NaN or an infinity")
+            self.obs[env], reward[env], terminated[env], truncated[env] = self.envs[env].step(actions[env])
+        for name, finite in (("observation", np.isfinite(self.obs).all(1)), ("reward", np.isfinite(reward))):
+            if not finite.all():
+                raise self.envs[finite.argmin()].error(f"returned a NaN or an infinity in its {name} from step")
         self.ages += 1
         truncated = (truncated | (self.ages >= self.family.episode_steps)) & ~terminated
-        columns = obs, actions.copy(), reward, self.obs.copy(), terminated, truncated
+        columns = obs, actions, reward, self.obs.copy(), terminated, truncated
         return Transitions(*map(torch.from_numpy, columns))
-
-    def _name(self, env: int) -> str:
-        return f"the environment of task {np.array2string(self.tasks[env], precision=3, threshold=6)}"
 
     @torch.no_grad()
     def episodes(

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from ..errors import MetamodelError
+from ..planners.checks import real_numbers
+from .doubts import check_rounding, doubt, in_time_order, unflagged_time_limits
 from .logs import Logs, Transitions
 
 Array = ArrayLike | torch.Tensor
@@ -46,7 +48,12 @@ def as_transitions(
 
 def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
     """One mapping a task, with our key names or D4RL's. Other keys are ignored."""
-    if isinstance(tasks, Mapping) or not all(isinstance(task, Mapping) for task in tasks):
+    if (
+        not isinstance(tasks, Collection)
+        or not getattr(tasks, "ndim", 1)
+        or isinstance(tasks, Mapping)
+        or not all(isinstance(task, Mapping) for task in tasks)
+    ):
         raise MetamodelError("the data must be a list with one dict of arrays a task")
     check_task_count("the data", len(tasks))
     checked = [(f"data[{index}]", from_named(f"data[{index}]", task)) for index, task in enumerate(tasks)]
@@ -80,9 +87,7 @@ def find_keys(source: str, keys: Collection[str]) -> dict[str, str]:
 def from_named(source: str, arrays: Mapping[str, Any], suffix: str = "") -> Transitions:
     """One task from arrays under any known spelling. Only those arrays are fetched from the mapping."""
     columns = _columns(source, arrays, find_keys(source, arrays), suffix)
-    if "next_obs" not in columns:
-        columns = _with_next_obs(source, columns)
-    return _transitions(source, columns)
+    return _transitions(source, (in_time_order if "next_obs" in columns else _with_next_obs)(source, columns))
 
 
 def gather(tasks: Iterable[tuple[str, Transitions]], most_rows: int) -> Logs:
@@ -139,11 +144,16 @@ def _with_next_obs(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.
     """An episode's last row has no known outcome: it is dropped, and the row before it takes over its flags."""
     unset = np.zeros(len(columns["obs"]), bool)
     terminated = columns.get("terminated", unset)
-    last = terminated | columns.get("truncated", unset)
+    has_limits = columns.get("truncated", unset).any()
+    last = terminated | (
+        columns["truncated"] if has_limits else unflagged_time_limits(source, columns["obs"], terminated)
+    )
     last[-1] = True
     kept = np.flatnonzero(~last)
     if not len(kept):
         raise MetamodelError(f"{source}: next_obs is missing, and cannot be rebuilt because every row ends an episode")
+    if terminated.any():
+        doubt(source, "without next_obs, the last row of each episode is dropped, with the reward that ended it")
     following = {"next_obs": columns["obs"], "terminated": terminated, "truncated": last}
     return {name: columns[name][kept] for name in ("obs", "action", "reward")} | {
         name: column[kept + 1] for name, column in following.items()
@@ -162,31 +172,16 @@ def _columns(
 
 
 def _column(label: str, name: str, values: Array) -> np.ndarray:
-    array = _numbers(label, values)
+    array = real_numbers(label, values)
     if not array.size:
         raise MetamodelError(f"{label} is empty (shape {list(array.shape)})")
     if name in ("obs", "action", "next_obs"):
         if array.ndim not in (1, 2):
             raise MetamodelError(f"{label} must have shape [rows, columns], not {list(array.shape)}")
         return _finite_float32(label, array.reshape(len(array), -1))
-    if array.shape[1:] not in ((), (1,)):
+    if not array.ndim or array.shape[1:] not in ((), (1,)):
         raise MetamodelError(f"{label} must have shape [rows] or [rows, 1], not {list(array.shape)}")
     return (_finite_float32 if name == "reward" else _flags)(label, array.reshape(-1))
-
-
-def _numbers(label: str, values: Array) -> np.ndarray:
-    if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
-        values = [_numbers(label, row) for row in values]
-    if isinstance(values, torch.Tensor):
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise MetamodelError(f"{label} has rows of different widths") from error
-    if array.dtype.kind not in "biuf":
-        kind = "text" if array.dtype.kind in "SU" else f"{array.dtype.name} values"
-        raise MetamodelError(f"{label} must be an array of real numbers, not of {kind}")
-    return array
 
 
 def _finite_float32(label: str, array: np.ndarray) -> np.ndarray:
@@ -198,6 +193,7 @@ def _finite_float32(label: str, array: np.ndarray) -> np.ndarray:
         cause = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large for float32,"
         where = ", column ".join(map(str, place))
         raise MetamodelError(f"{label} holds {cause} at row {where}")
+    check_rounding(label, array, cast)
     return cast
 
 

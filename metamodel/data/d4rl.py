@@ -7,10 +7,12 @@ from zipfile import ZipFile
 
 import h5py
 import numpy as np
+import torch
 
 from ..errors import MetamodelError
 from .arrays import SPELLINGS, find_keys, from_named
-from .logs import Transitions
+from .endings import mark_time_limits
+from .logs import Logs, Transitions
 from .stored import Shape, StoredTask, blaming, count_numbers, npy_shape, visible
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
@@ -55,4 +57,7 @@ def _hdf5_shapes(path: Path) -> Mapping[str, Shape]:
 
 def _load(path: Path) -> Transitions:
     with blaming(path), np.load(path, allow_pickle=False) if _is_npz(path) else h5py.File(path, "r") as arrays:
-        return from_named(str(path), arrays)
+        task = from_named(str(path), arrays)
+        if "mc_rewards" in arrays:  # MACAW's buffers set `terminals` at the time limit too
+            mark_time_limits(path, Logs(task, torch.tensor([0, task.size])))
+        return task

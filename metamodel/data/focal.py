@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import MetamodelError
 from .arrays import as_transitions, check_widths
-from .logs import Logs, Transitions
+from .logs import Transitions
 from .stored import StoredTask, blaming, npy_shape, visible
 
 EPISODES = "trj_*.npy"
@@ -28,14 +28,6 @@ def find_tasks(folder: Path, allow_pickle: bool) -> list[StoredTask]:
             "If you trust them, pass --allow-pickle"
         )
     return [_measure(path) for path in folders]
-
-
-def mark_terminations(logs: Logs) -> None:
-    """The files have no flags, and their collector runs until done: an episode short of the longest was terminated."""
-    starts, lengths = logs.episodes
-    ends = (starts + lengths - 1)[lengths < lengths.max()]
-    logs.data.terminated[ends] = True
-    logs.data.truncated[ends] = False
 
 
 def _measure(folder: Path) -> StoredTask:

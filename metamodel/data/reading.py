@@ -6,6 +6,8 @@ from pathlib import Path
 from ..errors import MetamodelError
 from . import d4rl, focal, minari_io, unicorn
 from .arrays import check_size, check_task_count, gather
+from .doubts import doubt
+from .endings import mark_terminations
 from .logs import Logs, Transitions
 from .stored import StoredTask, blaming
 
@@ -24,19 +26,19 @@ def read_logs(
     loaded = ((str(task.path), _narrowed(task.path, task.load(), obs_size, released_columns)) for task in tasks)
     logs = gather(loaded, sum(task.rows for task in tasks))
     if mend_flags:
-        mend_flags(logs)
+        mend_flags(path, logs)
     return logs, [task.name for task in tasks]
 
 
-def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Callable[[Logs], None] | None]:
+def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Callable[[Path, Logs], None] | None]:
     """Also the layout's rule for telling time limits from terminations, if its files do not."""
     if not path.exists():
         raise MetamodelError(f"{path} does not exist")
     if not path.is_dir():
         raise MetamodelError(f"{path} is a single file, which holds a single task: give a folder of at least 2 tasks")
     layouts = [
-        (unicorn.find_tasks(path), unicorn.mark_time_limits),
-        (focal.find_tasks(path, allow_pickle), focal.mark_terminations),
+        (unicorn.find_tasks(path), unicorn.mend_flags),
+        (focal.find_tasks(path, allow_pickle), mark_terminations),
         (minari_io.find_tasks(path), None),
     ]
     found = [(tasks, rule) for tasks, rule in layouts if tasks]
@@ -62,5 +64,8 @@ def _narrowed(path: Path, task: Transitions, obs_size: int | None, released_colu
     if width != released_size:
         also = f" ({released_size} in UNICORN's released code)" if released_size != obs_size else ""
         raise MetamodelError(f"{path}: obs has {width} columns, but the environment has {obs_size}{also}")
+    doubt(
+        path, f"obs is {width} wide, as in UNICORN's released code, so its {width - obs_size} extra columns are dropped"
+    )
     kept = slice(released_columns[0], released_columns[0] + obs_size)
     return task._replace(obs=task.obs[:, kept], next_obs=task.next_obs[:, kept])

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import MetamodelError
 from .arrays import from_named, jumps
+from .endings import mark_terminations, mark_time_limits
 from .logs import Logs, Transitions
 from .stored import StoredTask, blaming, count_numbers, npy_shape, visible
 
@@ -25,13 +26,12 @@ def find_tasks(folder: Path) -> list[StoredTask]:
     return [_measure(path) for path in visible(folder, "*/") if is_task(path) or TASK_NAME.fullmatch(path.name)]
 
 
-def mark_time_limits(logs: Logs) -> None:
-    """Many collectors set `terminals` at the time limit too. That is the greatest length, if episodes share it."""
-    starts, lengths = logs.episodes
-    ends = (starts + lengths - 1)[lengths == lengths.max()]
-    if len(ends) > 1 and lengths.max() > 1:  # shuffled rows have no lengths to go by
-        logs.data.terminated[ends] = False
-        logs.data.truncated[ends] = True
+def mend_flags(source: Path, logs: Logs) -> None:
+    """The released walker data never sets `terminals`. Tasks of one size were cut there, in mid-episode."""
+    if logs.data.terminated.any():
+        mark_time_limits(source, logs)
+    elif logs.episodes[1].median() > 1:
+        mark_terminations(source, logs, whole_episodes=len(logs.offsets.diff().unique()) > 1)
 
 
 def _measure(folder: Path) -> StoredTask:

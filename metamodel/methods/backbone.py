@@ -62,4 +62,4 @@ class ZPolicy(Backbone):
         return self.scaler.mean
 
     def agent(self, contexts: Sequence[Transitions]) -> Agent:
-        return Policy([self.net], self.scaler(self.task_vectors(contexts)))
+        return self.domain.limit(Policy([self.net], self.scaler(self.task_vectors(contexts))))

@@ -148,7 +148,10 @@ def awr_loss(action: Tensor, logged: Tensor, advantage: Tensor, temperature: flo
 class MacawAgent(Agent):
     def __init__(self, net: Macaw, latents: Tensor) -> None:
         self.net, self.latents, self.device = net, latents, latents.device
+        net.domain.limit(self)
 
     def decide(self, obs: Tensor) -> Tensor:
         domain = self.net.domain
-        return domain.action.restore(vmap(self.net.action)(self.latents, domain.obs.clipped(obs)))
+        return domain.action.restore(
+            vmap(self.net.action)(self.latents.expand(len(obs), -1, -1), domain.obs.clipped(obs))
+        )

@@ -18,6 +18,7 @@ from ..errors import MetamodelError
 from ..meta_model import MODEL_FILE, MetaModel
 from ..model.domain import Domain
 from ..model.world import Encoder
+from ..planners.checks import torch_defaults, whole_number
 from ..planners.policy import Agent
 from ..storage import Tensors, read_tensors, section, write_tensors
 from .backbone import Backbone
@@ -39,6 +40,7 @@ class ModelFree:
     backbone: Backbone
     default_planner: Planner = "policy"
 
+    @torch_defaults()
     def condition(
         self,
         obs: ArrayLike | Tensor | None = None,
@@ -50,12 +52,13 @@ class ModelFree:
         context = optional_context(self.backbone.domain, obs, action, reward, next_obs, terminated)
         return Task(context, self.backbone.task_vectors([context]))
 
+    @torch_defaults()
     def agent(self, dynamics: Task | None = None, planner: Planner | None = None, seed: int = 0) -> Agent:
         """In the task that `condition` returned. With none, the agent gathers its own context."""
-        check_planners(self.config, [planner or "policy"])
+        check_planners(self.config, ["policy" if planner is None else planner])
         if dynamics is None:
-            return self.online_agent("policy", 1, seed)
-        if not isinstance(dynamics, Task):
+            return self.online_agent("policy", 1, whole_number("seed", seed, -(2**63)))
+        if not isinstance(dynamics, Task) or dynamics.context.obs.shape[1] != self.backbone.domain.obs_size:
             raise MetamodelError("pass what this model's `condition` returned")
         return self.backbone.agent([dynamics.context])
 

@@ -15,6 +15,7 @@ from ..adapt.online import Observer, no_context
 from ..config import Config
 from ..data.logs import Logs, Transitions
 from ..data.sampler import PolicySampler, Sampler, best_episodes, episode_returns, sums_to_go
+from ..errors import MetamodelError
 from ..model.domain import Domain
 from ..model.world import Encoder
 from ..planners.networks import Scaler, fast_dtype
@@ -140,7 +141,7 @@ class TransformerAgent(Observer):
     def __init__(self, net: Transformer, lead: Tensor, target: Tensor) -> None:
         self.net, self.lead, self.target = net, lead, target
         self.domain, self.device = net.domain, lead.device
-        self.reset()
+        self.domain.limit(self).reset()
 
     def reset(self) -> None:
         self.window: list[Tensor] = []
@@ -151,6 +152,8 @@ class TransformerAgent(Observer):
         self.reward, self.action = step.reward, step.action
 
     def decide(self, obs: Tensor) -> Tensor:
+        if len(obs) != len(self.lead):
+            raise MetamodelError(f"this agent keeps the history of {len(self.lead)} episode, not of {len(obs)}")
         self.to_go = self.to_go - self.reward
         step = self.net.steps(obs, self.action, self.to_go, torch.full_like(self.to_go, self.time))
         self.window = [*self.window, step][-self.net.settings.history :]

@@ -1,13 +1,16 @@
 """What is known of an environment before any learning: its scales, and what its family declares."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..data.logs import Transitions
 from ..planners.networks import Scaler
-from ..planners.policy import ActorCritic
+from ..planners.policy import ActorCritic, Agent
+
+AnyAgent = TypeVar("AnyAgent", bound=Agent)
 
 
 class Domain(nn.Module):
@@ -75,6 +78,10 @@ class Domain(nn.Module):
         net.action_scaler.load_state_dict(self.action.state_dict())
         net.reward_scale.copy_(self.reward.std[0])
         return net
+
+    def limit(self, agent: AnyAgent) -> AnyAgent:
+        """Has it check its observations, and keep its actions within their bounds."""
+        return agent.limited(self.obs_size, self.action_low, self.action_high)
 
     def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
         return torch.cat([self.obs.clipped(obs), self.action(action)], dim=-1)

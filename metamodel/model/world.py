@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from ..config import ModelSettings
 from ..data.logs import Transitions
-from ..planners.networks import ALL, StackedMLP, Weights
+from ..planners.networks import ALL, Members, StackedMLP, Weights
 from .domain import Domain
 
 RewardForm = Literal["shared", "weights", "goal", "free"]
@@ -42,7 +42,7 @@ class Gaussian(NamedTuple):
         return LOG_VARIANCE_FLOOR + LOG_VARIANCE_SPAN * torch.sigmoid(self.raw_variance + 1)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
-        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
+        noise = torch.randn(self.mean.shape, generator=generator, dtype=self.mean.dtype, device=self.mean.device)
         return torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise)
 
 
@@ -89,7 +89,7 @@ class DynamicsHead(nn.Module):
         if form == "gain":
             self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, hidden[-1], generator=generator))
 
-    def at(self, z: Tensor, members: slice = ALL) -> "TaskDynamicsHead":
+    def at(self, z: Tensor, members: Members = ALL) -> "TaskDynamicsHead":
         weights = self.net.own_weights(members)
         if self.form == "gain":
             weights = weights.with_gain(1 + (z @ self.gain[members])[:, :, None])
@@ -132,7 +132,7 @@ class RewardHead(nn.Module):
             self.sharpness = nn.Parameter(torch.zeros(members, 1, 1, features))
             self.register_buffer("knots", torch.tensor(KNOTS))
 
-    def at(self, z: Tensor, members: slice = ALL) -> "TaskRewardHead":
+    def at(self, z: Tensor, members: Members = ALL) -> "TaskRewardHead":
         head = TaskRewardHead(
             self.net.own_weights(members), self.linear[members, 0], z if self.form == "free" else None
         )
@@ -232,7 +232,7 @@ class WorldModel(nn.Module):
     def encode(self, context: Transitions) -> Tensor:
         return self.encoder(self.domain, context)
 
-    def at(self, z: Tensor, members: slice = ALL) -> Ensemble:
+    def at(self, z: Tensor, members: Members = ALL) -> Ensemble:
         return Ensemble(self.domain, self.dynamics.at(z, members), self.rewards.at(z, members))
 
     def errors(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Tensor:

@@ -4,6 +4,8 @@ import csv
 import re
 from io import StringIO
 
+from pylatexenc.latexencode import unicode_to_latex
+
 from .tables import Sheet
 
 LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
@@ -18,6 +20,7 @@ LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
     "±": r"$\pm$",
     "²": "$^2$",
 }
+BEYOND_ASCII = {"unknown_char_policy": "unihex", "unknown_char_warning": False}
 
 
 def as_csv(sheet: Sheet) -> str:
@@ -42,7 +45,8 @@ def as_latex(sheet: Sheet) -> str:
     """It needs the booktabs package."""
 
     def escaped(text: str) -> str:
-        return _one_line(text).translate(str.maketrans(LATEX))
+        plain = _one_line(text).translate(str.maketrans(LATEX))
+        return re.sub(r"[^\0-\x7f]+", lambda found: unicode_to_latex(found[0], **BEYOND_ASCII), plain)
 
     header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (sheet.headers, *sheet.rows))
     columns = "l" * sheet.text_columns + "r" * (len(sheet.headers) - sheet.text_columns)

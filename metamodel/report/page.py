@@ -1,5 +1,6 @@
 """A run as one HTML page that needs no other file and no network."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..config_files import read_table
-from ..storage import read_json, write_text
+from ..storage import read_json, sole_writer, write_text
 from .curves import Metrics, learning_figure, read_metrics
 from .drawing import Results, data_uri
 from .extrapolation import extrapolation_figure, task_axis
@@ -45,6 +46,16 @@ def write_report(folder: Path) -> Path:
         config=config.read_text(encoding="utf-8") if config.exists() else "",
         number=number,
     )
+
+
+def try_report(folder: Path) -> Path | None:
+    """For a run that has just finished. Its results are stored, so a page that cannot be made does not fail it."""
+    with sole_writer(folder):
+        try:
+            return write_report(folder)
+        except Exception as error:
+            warnings.warn(f"the report could not be written ({error!r}); try `metamodel report {folder}`", stacklevel=2)
+            return None
 
 
 def write_page(folder: Path, template: str, **values: Any) -> Path:

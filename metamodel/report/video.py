@@ -77,6 +77,6 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     caption = f"{planner}, {place}: {', '.join(values[:2]) or f'task {trial.numbers[chosen]}'}"
     simulators = Simulators(family, trial.tasks[[chosen]])
     with closing(Camera(family.make_rendering(task), caption)) as camera:
-        simulators.envs[0] = camera
+        simulators.envs[0].env = camera
         play(agent, simulators, [trial.seeds(0)[chosen]])
         camera.save(path)

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from ..storage import Tensors, read_tensors, sole_writer, write_tensors, write_t
 from ..train.rounds import Checkpoint, History
 from ..train.stages import DEPENDS_ON, stage_key
 from ..versions import FORMAT_VERSION
+
+COLLECTED = "collected-"  # starts the fingerprint of a folder that `collect` wrote
 
 
 class Run:
@@ -91,7 +93,7 @@ def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | N
     with sole_writer(folder):
         if not (folder / "config.toml").exists():
             write_text(folder / "config.toml", config_text(config))
-        elif changed := list(differences(asdict(stored_config(folder)), asdict(config))):
+        elif changed := list(differences(asdict(_as_moved(stored_config(folder), config)), asdict(config))):
             if len(changed) == 1 and changed[0].startswith("data_fingerprint"):
                 modules = [f"the module of {name}" for name in (config.env, config.method) if ":" in name]
                 source = " or ".join(filter(None, [config.data, *modules]))
@@ -100,4 +102,17 @@ def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | N
             raise MetamodelError(
                 f"{folder} holds a run with another config: {'; '.join(changed[:3])}{more}. Choose another --out"
             )
+        elif stored_config(folder).data != config.data:
+            write_text(folder / "config.toml", config_text(config))
         yield Run(folder, config, quiet, stages)
+
+
+def _as_moved(stored: Config, asked: Config) -> Config:
+    """Data is known by its fingerprint, wherever it lies. Version 1 took none of a folder that `collect` wrote."""
+    if not (stored.data and asked.data):
+        return stored
+    is_earlier = (
+        asked.data_fingerprint.startswith(COLLECTED)
+        and asked.data_fingerprint.partition(" ")[2] == stored.data_fingerprint
+    )
+    return replace(stored, data=asked.data, data_fingerprint=(asked if is_earlier else stored).data_fingerprint)

@@ -1,5 +1,6 @@
 """The main job, from nothing to results. Every stage takes up where an interrupted run left it."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -12,10 +13,11 @@ from ..collect.collector import complete, completing
 from ..collect.dataset import Dataset
 from ..config import Config, Planner
 from ..config_files import check_planners
+from ..data.doubts import ReadingWarning, noting_doubts, summary
 from ..data.logs import Logs, Transitions
 from ..data.sampler import Sampler, episode_returns, sample_episodes
 from ..errors import MetamodelError
-from ..eval.protocol import evaluate
+from ..eval.protocol import evaluate, task_set
 from ..eval.results import Results, assemble, merge_rows
 from ..eval.trials import model_records
 from ..eval.validate import calibrate, validate
@@ -23,12 +25,14 @@ from ..meta_model import MODEL_FILE, MetaModel
 from ..methods.backbone import Backbone
 from ..methods.model_free import ModelFree, Trained, load_trained
 from ..methods.registry import find_objective
+from ..planners.checks import usable_device
 from ..seeds import torch_rng
 from ..storage import read_json, write_json
 from ..train.learning import TrainingData, learn, learn_on_workers
 from ..train.stages import duration_text, learning_seconds
 from ..workers import Workers, open_workers
 from .folder import Run, open_run, stored_config
+from .memory import check_memory
 from .sources import Arrays, HeldOut, fingerprint, hold_out_tasks, open_dataset, own_logs, users_package
 
 RESULTS_FILE = "results.json"
@@ -66,7 +70,13 @@ def train(
 ) -> Results:
     device, dataset = usable_device(resources.device), open_dataset(config, resources.cache)
     find_objective(config.method)
-    logs = own_logs(config, dataset, arrays, allow_pickle)
+    with noting_doubts() as doubts:
+        logs = own_logs(config, dataset, arrays, allow_pickle)
+    what_was_read = summary(logs) if logs else ""
+    if dataset:
+        check_memory(config, *dataset.sizes)
+    elif logs:
+        check_memory(config, logs.data.obs.shape[1], logs.data.action.shape[1])
     config = replace(config, data_fingerprint=fingerprint(config, logs, dataset))
     held_out: list[Transitions] = []
     if logs and not dataset:
@@ -78,6 +88,8 @@ def train(
             run.finish()  # in case it was stopped just after writing its results
             run.progress.say(f"{folder} is already finished")
             return read_json(folder / RESULTS_FILE)
+        if what_was_read:
+            _say_what_was_read(run, what_was_read, doubts, resources.quiet)
         if config.preset == "paper":
             run.progress.say(f"learning will take roughly {duration_text(learning_seconds(config))} on this CPU")
         if not (folder / MODEL_FILE).exists():
@@ -94,7 +106,7 @@ def train(
             records = {"held_out": model_records(model, estimates, wrong, pairs.probes, pairs.contexts)}
         else:
             records = {}
-        results = assemble(model, dataset, records) | {"seconds": run.progress.seconds}
+        results = assemble(model, dataset, records) | {"seconds": run.progress.seconds, "warnings": doubts}
         write_json(folder / RESULTS_FILE, results)
         run.finish()
     return results
@@ -106,16 +118,18 @@ def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Plann
     check_planners(config, planners)
     if dataset is None:
         raise MetamodelError(f"{folder} was trained without --env, so there is no environment to evaluate it in")
+    check_memory(config, *dataset.sizes, learns=False)
     in_place = out.resolve() == folder.resolve()
     if in_place and not (folder / RESULTS_FILE).exists():
         raise MetamodelError(f"{folder} is not finished: run its train command again, or give --out")
-    recorded = stored_config(folder) if in_place else config
+    recorded = replace(stored_config(folder), data=config.data) if in_place else config
     if config.evaluation.episodes > stored_config(folder).evaluation.episodes and model.default_planner not in planners:
         raise MetamodelError(
             f"--episodes are played by the default planner, {model.default_planner}; do not leave it out"
         )
     with resources.open(config) as workers, open_run(out, recorded, resources.quiet) as run:
         complete(dataset, workers, run.progress)
+        _check_same_oracles(out, dataset)
         results = assemble(model, dataset, evaluate(run, model, dataset, workers, planners))
         if (out / RESULTS_FILE).exists():
             results = merge_rows(read_json(out / RESULTS_FILE), results)
@@ -124,11 +138,20 @@ def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Plann
     return results
 
 
-def usable_device(name: str) -> torch.device:
-    try:
-        return torch.zeros(1, device=name).add(1).cpu().new_zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise MetamodelError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
+def _check_same_oracles(folder: Path, dataset: Dataset) -> None:
+    """Rows from two datasets must not be mixed."""
+    rows = read_json(folder / RESULTS_FILE)["rows"] if (folder / RESULTS_FILE).exists() else []
+    for tasks, oracle in {row["tasks"]: row["task_oracle_returns"] for row in rows}.items():
+        if dataset.policies(task_set(tasks))["oracle"].tolist() != oracle:
+            raise MetamodelError(f"the results in {folder} are from other data than is here now; give another --out")
+
+
+def _say_what_was_read(run: Run, what: str, doubts: list[str], quiet: bool) -> None:
+    run.progress.say(f"data: {what}")
+    for doubt in doubts:
+        run.progress.say(f"warning: {doubt}")
+        if quiet:
+            warnings.warn(ReadingWarning(doubt), stacklevel=5)
 
 
 def _learn(

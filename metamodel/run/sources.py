@@ -15,11 +15,13 @@ from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mism
 from ..config import Config
 from ..config_files import TRAINED, Table, build_config
 from ..data.arrays import logs_from_arrays
+from ..data.doubts import check_episodes
 from ..data.logs import Logs, Transitions
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
 from ..seeds import torch_rng
-from .folder import stored_config
+from .agreement import check_agreement
+from .folder import COLLECTED, stored_config
 
 Arrays = Sequence[Mapping[str, ArrayLike]]
 FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
@@ -47,6 +49,29 @@ def resumed_config(folder: Path, *tables: Table) -> Config:
     """`run_config`, but a run in `folder` that trained its collector goes on with it, unless told otherwise."""
     began = (folder / "config.toml").is_file() and stored_config(folder).collect.policies == "trained"
     return run_config(TRAINED if began else {}, *tables)
+
+
+def relocated(folder: Path) -> Config:
+    """The run's config. If it learned from a folder that `collect` wrote, and the two have moved, that is found."""
+    config = stored_config(folder)
+    # Version 1 took no fingerprint of such a folder, and always one of the user's own logs.
+    if not (config.data and config.data_fingerprint[: len(COLLECTED)] in ("", COLLECTED)):
+        return config
+    parts, places = Path(config.data).parts, (folder.resolve(), *folder.resolve().parents)
+    for data in (place.joinpath(*parts[start:]) for start in range(len(parts)) for place in places):
+        is_same = is_collected(str(data)) and not next(mismatches(data, config), None)
+        if is_same and (
+            not config.data_fingerprint or config.data_fingerprint.startswith(_collected_fingerprint(data))
+        ):
+            return replace(config, data=str(data))
+    raise MetamodelError(
+        f"{folder} learned from {config.data}, which is gone; run its train command with the new --data"
+    )
+
+
+def _collected_fingerprint(data: Path) -> str:
+    with (data / LOGS_FILE).open("rb") as file:
+        return COLLECTED + hashlib.file_digest(file, "sha256").hexdigest()[:16] + " "
 
 
 def open_dataset(config: Config, cache: Path | None = None) -> Dataset | None:
@@ -79,10 +104,13 @@ def own_logs(config: Config, dataset: Dataset | None, arrays: Arrays | None, all
 
         columns = (family.spaces[0].shape[0], family.released_columns) if family else ()
         logs, _ = read_logs(Path(config.data), allow_pickle, *columns)
-    if family:
+    source = "the data" if arrays is not None else config.data
+    check_episodes(source, logs)
+    if family and dataset:
         widths, wanted = (logs.data.obs.shape[1], logs.data.action.shape[1]), tuple(s.shape[0] for s in family.spaces)
         if widths != wanted:
             raise MetamodelError(f"the data's observations and actions are {widths} wide, and {config.env}'s {wanted}")
+        check_agreement(source, config.env, logs, dataset.benchmark)
     return logs
 
 
@@ -96,7 +124,8 @@ def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None) -> s
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
-    return digest.hexdigest()[:16] if parts else ""
+    collected = _collected_fingerprint(Path(config.data)) if is_collected(config.data) else ""
+    return collected + (digest.hexdigest()[:16] if parts else "")
 
 
 @dataclass(frozen=True)

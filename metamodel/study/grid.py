@@ -1,7 +1,7 @@
 """From a study file to its cells: one checked config each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.resources import files
 from itertools import product
@@ -13,6 +13,7 @@ from ..config import Config
 from ..config_files import TRAINED, Table, identity, read_table
 from ..errors import MetamodelError
 from ..report.study_cells import STUDY_FILE
+from ..run.folder import stored_config
 from ..run.sources import run_config
 from ..seeds import seed_for
 from ..storage import read_json
@@ -32,10 +33,13 @@ Key = tuple[str, ...]
 class Cell:
     variant: str
     config: Config
+    begun_as: str = ""
 
     @cached_property
     def name(self) -> str:
         """Of its folder. Cells with the same config are one run."""
+        if self.begun_as:
+            return self.begun_as
         config = self.config
         words = (
             "".join(c if c.isascii() and c.isalnum() else "_" for c in text) for text in (config.env, config.method)
@@ -81,10 +85,21 @@ def read_study(path: Path, out: Path | None = None) -> Study:
         for values in product(*(grid[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
             config = _config(path, base, chosen)
-            cell = Cell(_variant(name, config, {key: chosen[key] for key in shown}), config)
+            cell = Cell(_variant(name, config, {key: chosen[key] for key in shown}), config, _moved_run(config, out))
             if cells.setdefault((cell.variant, config.env, config.split, config.seed), cell) != cell:
                 raise MetamodelError(f"{path}: two grids with other settings are both called {cell.variant!r}")
     return Study(title, list(cells.values()))
+
+
+def _moved_run(config: Config, out: Path | None) -> str:
+    """A run's name depends on where its data lay when it began. This is that name, if the data has moved since."""
+    for path in out.glob("runs/*/config.toml") if out and config.data else ():
+        stored = stored_config(path.parent)
+        was = Path(stored.data)
+        is_here = stored.data == config.data or (was.name == Path(config.data).name and not was.exists())
+        if is_here and replace(stored, data=config.data, data_fingerprint="") == config:
+            return path.parent.name
+    return ""
 
 
 def _alternatives(table: Table, prefix: Key = ()) -> Iterator[tuple[Key, list[Any]]]:

@@ -10,6 +10,7 @@ from ..config import Config
 from ..errors import MetamodelError
 from ..methods.registry import find_objective
 from ..progress import Progress
+from ..run.memory import check_memory
 from ..run.pipeline import RESULTS_FILE, Resources, train
 from ..run.sources import open_dataset
 from ..storage import replacing, sole_writer
@@ -28,6 +29,7 @@ def datasets_of(study: Study) -> dict[str, Dataset]:
         find_objective(cell.config.method)
         dataset = open_dataset(cell.config)
         assert dataset is not None  # every cell has an env
+        check_memory(cell.config, *dataset.sizes)
         datasets[cell.name] = distinct.setdefault(tuple(dataset.files), dataset)
     return datasets
 

@@ -107,10 +107,15 @@ def loopback_cluster() -> Iterator[LoopbackCluster]:
                 cluster.shutdown()
 
 
+def check_local_start() -> None:
+    if sys.platform == "win32":  # where Python ignores HOME, so Ray would not find the file that stops its calls
+        raise MetamodelError("on Windows a local Ray would call cloud metadata addresses; use 0 workers, or a cluster")
+
+
 def check_address(address: str) -> bool:
     """Fail unless something listens at `address`, and say whether it is on loopback."""
     # HOST:PORT only: Ray takes the word "local" as an order to start a plain instance.
-    host, _, port = address.rpartition(":")
+    host, _, port = str(address).rpartition(":")
     if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise MetamodelError(f"a Ray address is HOST:PORT, such as 10.0.0.5:6379, not '{address}'")
     try:
@@ -152,6 +157,7 @@ def _connection(ray: ModuleType) -> Iterator[None]:
 @contextmanager
 def _private_home() -> Iterator[dict[str, str | None]]:
     """A folder for all that Ray writes. Yields the environment to start Ray's processes in."""
+    check_local_start()
     # Ray adds about 75 bytes to this path for its sockets, whose paths are capped at 107.
     parent = tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= 16 else "/tmp"
     home = Path(tempfile.mkdtemp(prefix="mm-", dir=parent))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from typing import Any
 
 from metamodel.errors import MetamodelError
@@ -26,7 +27,7 @@ class Workers:
     def submit(self, name: str, function: Callable[..., Any], *args: Any) -> None:
         """Queue `function(*args)`. Its result, or its error, comes back under `name`."""
         if name in self._pending:
-            raise ValueError(f"a job named '{name}' is already pending")
+            raise MetamodelError(f"a job named '{name}' is already pending")
         packed = [arg.stored if isinstance(arg, Shared) else pack(arg) for arg in (function, *args)]
         self._pending[name] = self._started().submit(name, packed)
 
@@ -71,10 +72,12 @@ def open_workers(count: int, address: str | None = None, modules: Sequence[str] 
     Ray is not touched until the first `share` or `submit`. `modules` names modules or packages to send
     to a cluster's nodes; embedded workers import whatever this process can.
     """
-    if count < 0:
-        raise MetamodelError(f"the number of workers must be 0 or more, not {count}")
+    if not isinstance(count, Integral) or count < 0:
+        raise MetamodelError(f"the number of workers must be 0 or more, not {count!r}")
     if address is not None:
         launcher.check_address(address)  # now, not after hours of training
+    elif count:
+        launcher.check_local_start()
 
     with ExitStack() as stack:
 

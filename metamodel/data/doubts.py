@@ -1,0 +1,103 @@
+"""What reading had to guess or lost. Each guess is made only on clear evidence, and each is reported."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from .logs import Logs
+
+CHECKED_ROWS = 10_000
+
+
+class ReadingWarning(UserWarning):
+    def __init__(self, source: str, doubt: str = "") -> None:
+        super().__init__(f"{source}: {doubt}" if doubt else source)
+        self.source, self.doubt = source, doubt
+
+
+def doubt(source: object, text: str) -> None:
+    warnings.warn(ReadingWarning(str(source), text), stacklevel=2)
+
+
+@contextmanager
+def noting_doubts() -> Iterator[list[str]]:
+    """On the way out, the list has each distinct doubt once, however many tasks raised it."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ReadingWarning)
+        yield notes
+    sources: dict[str, list[str]] = {}
+    for each in caught:
+        if isinstance(each.message, ReadingWarning):
+            sources.setdefault(each.message.doubt, []).append(each.message.source)
+        else:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    notes += [f"{first}{f' and {len(more)} more' * bool(more)}: {text}" for text, (first, *more) in sources.items()]
+
+
+def summary(logs: Logs) -> str:
+    lengths, ended = logs.episodes[1].tolist(), int(logs.data.terminated.sum())
+    return (
+        f"{logs.task_count:,} tasks, {logs.data.size:,} transitions, "
+        f"{len(lengths):,} episodes of {min(lengths):,} to {max(lengths):,} steps, {ended:,} of them terminated"
+    )
+
+
+def check_rounding(label: str, given: np.ndarray, rounded: np.ndarray) -> None:
+    """A large offset, as on a map's grid or a clock, leaves float32 too few digits for the changes."""
+    if given.dtype.itemsize < 4 or given.dtype == np.float32 or len(given) < 2:
+        return
+    given, rounded = (x[:CHECKED_ROWS].reshape(len(x[:CHECKED_ROWS]), -1).astype(float) for x in (given, rounded))
+    change = np.quantile(np.abs(np.diff(given, axis=0)), 0.9, axis=0)
+    for column in np.flatnonzero((np.abs(rounded - given).max(0) > 0.1 * change) & (change > 0)):
+        doubt(label, f"float32 rounds away much of the change in column {column}; subtract its offset first")
+
+
+def check_episodes(source: str, logs: Logs) -> None:
+    lengths = logs.episodes[1]
+    if lengths.median() == 1 and not logs.data.terminated.float().mean() > 0.5:
+        doubt(source, "most episodes are one step long; if the rows are shuffled, returns and contexts mean nothing")
+    elif (
+        len(lengths) > logs.task_count
+        and lengths.min() == lengths.max() > 1
+        and logs.data.terminated.sum() == len(lengths)
+    ):
+        doubt(source, "every episode is terminated after the same number of steps; flag a time limit as truncated")
+
+
+def in_time_order(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """MACAW's buffers, among others, store each episode from its last step to its first."""
+    obs, next_obs = columns["obs"], columns["next_obs"]
+    if obs.shape != next_obs.shape:
+        return columns
+    forward, backward = (next_obs[:-1] == obs[1:]).all(1), (next_obs[1:] == obs[:-1]).all(1)
+    if backward.sum() <= max(2 * forward.sum(), len(obs) / 2):
+        return columns
+    doubt(source, "each episode is stored backwards, and has been turned round")
+    episodes = np.split(np.arange(len(obs)), np.flatnonzero(~backward) + 1)
+    order = np.concatenate([rows[::-1] for rows in episodes])
+    return {name: column[order] for name, column in columns.items()}
+
+
+def unflagged_time_limits(source: str, obs: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+    """[rows] where the observation leaps every so many steps since the last termination, as at a reset."""
+    rows, change = np.arange(len(obs) - 1), np.abs(np.diff(obs, axis=0))
+    age = rows - np.maximum.accumulate(np.append(0, np.where(terminated[:-1], rows + 1, 0)))[:-1] + 1
+    goes_on = ~terminated[:-1]
+    if goes_on.any():
+        leap = (change / (change[goes_on].mean(0) + 1e-30)).sum(1) * goes_on
+        ages = age[np.argsort(leap)[-5:]]
+        for limit in sorted({n for top in ages for n in np.flatnonzero(top % np.arange(1, top + 1) == 0) + 1} - {1}):
+            ends = (age % limit == 0) & goes_on
+            others = leap[goes_on & ~ends]
+            # One leap alone has to stand clear of all others: any log has a largest step.
+            bar = np.quantile(others, 0.99) if ends.sum() > 2 else 2 * others.max(initial=0)
+            if len(others) and ends.any() and (leap[ends] > bar).mean() >= 0.75:
+                doubt(
+                    source, f"there are no timeouts, and the state leaps every {limit} steps: taken as the time limit"
+                )
+                return np.append(ends, True)
+    doubt(source, "with neither next_obs nor timeouts, any reset that is not flagged as terminal is learned as a step")
+    return np.zeros(len(obs), bool)
