@@ -22,21 +22,21 @@ class PendulumEnv(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.angle, self.spin = pi + self.np_random.uniform(-pi / 8, pi / 8), self.np_random.uniform(-0.2, 0.2)
+        self.state = self.np_random.uniform([pi - pi / 8, -0.2], [pi + pi / 8, 0.2])  # angle, spin
         return self._observe(), {}
 
     def set_observation(self, obs: np.ndarray) -> None:
-        self.angle, self.spin = atan2(obs[1], obs[0]), float(obs[2])
+        self.state = np.array([atan2(obs[1], obs[0]), obs[2]])
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        torque, from_upright = min(max(float(action[0]), -MAX_TORQUE), MAX_TORQUE), (self.angle + pi) % (2 * pi) - pi
-        reward = -(from_upright**2 + 0.1 * self.spin**2 + 0.001 * (torque / MAX_TORQUE) ** 2)
-        spin = self.spin + (15 * sin(self.angle) / self.length + 3 * torque / (self.mass * self.length**2)) * DT
-        self.angle, self.spin = self.angle + spin * DT, min(max(spin, -MAX_SPIN), MAX_SPIN)
+        (angle, spin), torque = self.state.tolist(), min(max(float(action[0]), -MAX_TORQUE), MAX_TORQUE)
+        reward = -(((angle + pi) % (2 * pi) - pi) ** 2 + 0.1 * spin**2 + 0.001 * (torque / MAX_TORQUE) ** 2)
+        spin += (15 * sin(angle) / self.length + 3 * torque / (self.mass * self.length**2)) * DT
+        self.state[:] = angle + spin * DT, min(max(spin, -MAX_SPIN), MAX_SPIN)
         return self._observe(), reward, False, False, {}
 
     def _observe(self) -> np.ndarray:
-        return np.array([cos(self.angle), sin(self.angle), self.spin], np.float32)
+        return np.array([cos(self.state[0]), sin(self.state[0]), self.state[1]], np.float32)
 
 
 def _one_of_each(low: list[tuple[float, float]], high: list[tuple[float, float]]) -> list[dict]:

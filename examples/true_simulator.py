@@ -13,7 +13,9 @@ from metamodel.planners import MPC, SearchSettings, Step
 
 def state(env: gym.Env) -> list[np.ndarray]:
     """Views of a simulator's state. The planner never looks inside an observation, so this can stand in for one."""
-    return [env.data.qpos, env.data.qvel, env.data.mocap_pos.reshape(-1)] if hasattr(env, "data") else [env.position]
+    if hasattr(env, "data"):
+        return [env.data.qpos, env.data.qvel, env.data.mocap_pos.reshape(-1)]
+    return [env.state if hasattr(env, "state") else env.position]
 
 
 class Simulator:

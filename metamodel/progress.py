@@ -42,9 +42,9 @@ class Progress:
             """In a thread, so that a stage that is waiting for its workers says so too."""
             while not over.wait(LINE_INTERVAL):
                 taken, finished = time.monotonic() - started, bar.tasks[0].completed
-                if finished <= done:
+                if finished <= done and round(taken / LINE_INTERVAL) % 3 == 0:  # a first piece often takes a while
                     self.say(f"{name}: nothing has finished after {taken:.0f} s; still waiting", not on_terminal)
-                elif finished < total:
+                elif done < finished < total:
                     left = taken * (total - finished) / (finished - done)
                     self.say(f"{name}: {finished / total:.0%}, about {left:.0f} s left", not on_terminal)
 

@@ -124,8 +124,8 @@ def test_stable_baselines_learns_the_real_task_inside_the_model(point_dynamics):
         (np.zeros((4, 2)), 5, 1, r"starts must be \[N, 1\]"),
         (np.zeros((0, 1)), 5, 1, "N at least 1"),
         ([np.nan], 5, 1, "finite"),
-        ([0.0], 0, 1, "at least 1, not 0 and 1"),
-        ([0.0], 5, 0, "at least 1, not 5 and 0"),
+        ([0.0], 0, 1, "max_steps .* at least 1, not 0"),
+        ([0.0], 5, 0, "num_envs .* at least 1, not 0"),
     ],
 )
 def test_bad_arguments_are_refused(starts, max_steps, num_envs, message):

@@ -48,7 +48,7 @@ def within(values, *intervals):
     return np.any([(low - 1e-9 <= values) & (values <= high + 1e-9) for low, high in intervals], axis=0)
 
 
-@pytest.mark.filterwarnings("ignore:.*(Box observation space|`seed` function)")
+@pytest.mark.filterwarnings("ignore:.*(Box observation space|For Box action|`seed` function)")
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_is_a_gymnasium_environment(name):
     env = gym.make(f"metamodel/{name}-v0")
@@ -127,7 +127,7 @@ def test_cadms_ranges(name, train, moderate, extreme):
 
 def test_the_pendulum_turns_by_its_unclipped_spin():
     env = make_env("pendulum", [0.5, 2])
-    env.angle, env.spin = 1.0, 7.9
+    env.state = np.array([1.0, 7.9])
     obs, reward, *_ = env.step(np.array([2.0]))
     angle = 1 + (7.9 + (15 * sin(1) / 2 + 3 * 2 / (0.5 * 4)) * 0.05) * 0.05
     assert [*obs, reward] == pytest.approx([cos(angle), sin(angle), 8, -(1 + 0.1 * 7.9**2 + 0.001)])

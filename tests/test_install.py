@@ -52,11 +52,10 @@ def test_the_main_job_runs_from_a_wheel_and_from_git(shared_folder, tmp_path):
 
     editable = tmp_path / "editable"
     run(sys.executable, "-m", "pip", "install", *PIP_FLAGS, "--target", editable, "--editable", source)
-    script = f"import site; site.addsitedir({str(editable)!r}); import metamodel.planners.mpc as m; print(m.__file__)"
-    found = run(
-        sys.executable, "-S", "-c", f"import sys; sys.path += {site_packages()!r}; {script}", cwd=tmp_path
-    ).stdout
-    assert Path(found.strip()).resolve() == source.resolve() / "planners" / "mpc.py"
+    script = f"import site, sys; site.addsitedir({str(editable)!r}); sys.path += {site_packages()!r}; "
+    script += "import metamodel.planners.settings as found; print(found.__file__)"
+    found = run(sys.executable, "-S", "-c", script, cwd=tmp_path).stdout
+    assert Path(found.strip()).resolve() == source.resolve() / "planners" / "settings.py"
 
     for name in ("envs", "configs", "planners"):
         (work / name).mkdir(parents=True)

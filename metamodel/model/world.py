@@ -134,13 +134,15 @@ class RewardHead(nn.Module):
 
     def at(self, z: Tensor, members: Members = ALL) -> "TaskRewardHead":
         head = TaskRewardHead(
-            self.net.own_weights(members), self.linear[members, 0], z if self.form == "free" else None
+            self.net.own_weights(members), self.linear[members, 0].clone(), z if self.form == "free" else None
         )
         if REWARD_FEATURES[self.form]:
             head = head._replace(task=(task := (z @ self.task_map[members])[:, :, None]))
         if self.form == "goal":
             k = (task * self.sharpness[members]).sum(-1, keepdim=True).tanh().exp()
-            head = head._replace(goal=(k, self.knots[:-1], self.knots[1:], self.log_slopes[members].exp()))
+            head = head._replace(
+                goal=(k, self.knots[:-1].clone(), self.knots[1:].clone(), self.log_slopes[members].exp())
+            )
         return head
 
 
