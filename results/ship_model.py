@@ -8,7 +8,7 @@ from metamodel.config_files import overlay
 from metamodel.data.sampler import sample_episodes
 from metamodel.seeds import torch_rng
 
-MEMORY_ROWS = 12_000
+MEMORY_ROWS = 6_000
 
 model = metamodel.load("runs/hopper_param")
 config = overlay(model.config, {"adapt": {"memory_rows": MEMORY_ROWS}})
