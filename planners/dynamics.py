@@ -18,6 +18,7 @@ class Dynamics(Protocol):
         """The expected step from obs [..., obs] and action [..., action].
 
         Planners pass [tasks, rows, dim]; a model of several tasks at once reads the first axis as the task.
+        Where they need no uncertainty, they call a method `step_mean` instead, if there is one.
         """
 
 

@@ -52,6 +52,7 @@ class MPC(Agent):
         self.generator = torch.Generator(self.device).manual_seed(whole_number("seed", seed, -(2**63)))
         self.decisions = 0
         self.sampler = dynamics if self.settings.particles and isinstance(dynamics, ParticleDynamics) else None
+        self.step = dynamics.step if self.settings.penalty else getattr(dynamics, "step_mean", dynamics.step)
         self.plan: Tensor | None = None
 
     def reset(self) -> None:
@@ -81,7 +82,7 @@ class MPC(Agent):
             if self.sampler:
                 step = self.sampler.step_particles(obs, action.expand(*rows, -1), self.generator, self.decisions)
             else:
-                step = self.dynamics.step(obs, action)
+                step = self.step(obs, action)
             if getattr(getattr(step, "reward", None), "shape", None) != total.shape:
                 raise MetamodelError(f"step must return a Step of tensors, here with a reward of shape {[*rows]}")
             total += weight * (step.reward - penalty * step.uncertainty if penalty else step.reward)

@@ -158,7 +158,7 @@ class Scaler(nn.Module):
 
     def clipped(self, x: Tensor) -> Tensor:
         """For a network's input, where one wild value must not swamp the rest."""
-        return self(x).clamp(-CLIP, CLIP)
+        return ((x - self.mean) / self.std).clamp(-CLIP, CLIP)
 
     def restore(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.mean, x, self.std)

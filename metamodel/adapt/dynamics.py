@@ -1,7 +1,7 @@
 """The meta-model set to a task: the object that planners step."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
 
@@ -79,7 +79,7 @@ class TaskDynamics(nn.Module):
 
     def for_user(self) -> Self:
         """With weights of its own, so that nothing done to it reaches the model."""
-        self.world = deepcopy(self.world)
+        self.world = _copied(self.world)
         self._fold()
         return self
 
@@ -144,6 +144,15 @@ class TaskDynamics(nn.Module):
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
         return tuple(self.step(obs, action))
 
+    def step_mean(self, obs: Tensor, action: Tensor) -> Step:
+        """`step` on [tasks, rows, dim], without the checks and the uncertainty that a planner does not need."""
+        shape = obs.shape
+        obs, action = (x.reshape(1, len(self.z), -1, x.shape[-1]) for x in (obs, action))
+        next_obs, reward, logit, _ = self._members(self._ensemble, obs, action, False, None)
+        next_obs, reward = next_obs.mean(0).view(shape), reward.mean(0).view(shape[:-1])
+        logit = logit.mean(0).view(shape[:-1]) if self._can_end else reward
+        return Step(next_obs, reward, self._terminated(next_obs, logit), torch.zeros_like(reward))
+
     def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator, first: int = 0) -> Step:
         """Trajectory sampling on [particles, tasks, rows, dim]: each row goes through one member, always the same.
 
@@ -153,13 +162,12 @@ class TaskDynamics(nn.Module):
         turns = -(-particles // used)
         if turns * used > particles:
             obs, action = (torch.cat([x, x[: turns * used - particles]]) for x in (obs, action))
-        rows = obs.shape[2]
 
         def by_member(x: Tensor) -> Tensor:
-            return x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).flatten(2, 3)
+            return x if turns == 1 else x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).flatten(2, 3)
 
         def by_particle(x: Tensor) -> Tensor:
-            return x.unflatten(2, (turns, rows)).movedim(2, 0).flatten(0, 1)[:particles]
+            return x if turns == 1 else x.unflatten(2, (turns, -1)).movedim(2, 0).flatten(0, 1)[:particles]
 
         if (part := (first % self.members, used)) not in self._parts:
             with torch_defaults():
@@ -227,3 +235,16 @@ class TaskDynamics(nn.Module):
         if tensor.ndim == 0 or tensor.shape[-1] != size:
             raise MetamodelError(f"{name} must be [..., {size}], not {list(tensor.shape)}")
         return tensor.to(self.z)
+
+
+def _copied(module: Any) -> Any:
+    """`deepcopy` would take a fifth as long as inferring the task."""
+    own = copy(module)
+    vars(own).update({name: held.copy() for name, held in vars(module).items() if isinstance(held, dict | set)})
+    for name, child in module.named_children():
+        setattr(own, name, _copied(child))
+    for name, weights in module.named_parameters(recurse=False):
+        setattr(own, name, nn.Parameter(weights.detach().clone(), requires_grad=False))
+    for name, buffer in module.named_buffers(recurse=False):
+        setattr(own, name, buffer.clone())
+    return own

@@ -84,7 +84,7 @@ class Domain(nn.Module):
         return agent.limited(self.obs_size, self.action_low, self.action_high)
 
     def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
-        return torch.cat([self.obs.clipped(obs), self.action(action)], dim=-1)
+        return torch.cat([self.obs.clipped(obs), self.action.forward(action)], dim=-1)
 
     def outcomes(self, rows: Transitions) -> Tensor:
         """The change of state, then the reward."""

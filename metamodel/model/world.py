@@ -156,10 +156,12 @@ class TaskRewardHead(NamedTuple):
     def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
         """Also the nonlinear part of c and phi."""
         x = beside(x, self.z)
-        raw_variance, nonlinear = self.net(x).tensor_split([1], dim=-1)
-        mean = nonlinear + (x.flatten(1, 2) @ self.linear).view(nonlinear.shape)
+        out = self.net(x)
+        raw_variance, nonlinear = out.split_with_sizes([1, out.shape[-1] - 1], dim=-1)
+        linear = x.flatten(1, 2).expand(len(out), -1, -1), self.linear
+        mean = torch.baddbmm(nonlinear.flatten(1, 2), *linear).view(nonlinear.shape)
         if self.task is not None:
-            c, phi = mean.tensor_split([1], dim=-1)
+            c, phi = mean.split_with_sizes([1, mean.shape[-1] - 1], dim=-1)
             mean = c + (self._goal(phi - self.task) if self.goal else (phi * self.task).sum(-1, keepdim=True))
         return Gaussian(mean, raw_variance), nonlinear
 
@@ -250,13 +252,12 @@ class WorldModel(nn.Module):
         return _columns([part.log_variance.exp().mean(0) + spread(part.mean) for part, _ in parts], len(z))
 
     def _parts(self, rows: Transitions, z: Tensor, task_parts_only: bool) -> list[tuple[Gaussian, Tensor]]:
-        ensemble, obs, action, parts = self.at(z), rows.obs[None], rows.action[None], []
+        domain, parts = self.domain, []
+        x, change = domain.inputs(rows.obs, rows.action)[None], (rows.next_obs - rows.obs)[None]
         if not (task_parts_only and self.structure.dynamics == "shared"):
-            parts.append((ensemble.change(obs, action), self.domain.change.clipped(rows.next_obs - rows.obs)))
+            parts.append((self.dynamics.at(z)(x)[0], domain.change.clipped(change[0])))
         if not (task_parts_only and self.structure.reward == "shared" and parts):
-            parts.append(
-                (ensemble.reward(obs, action, rows.next_obs[None]), self.domain.reward(rows.reward[..., None]))
-            )
+            parts.append((self.rewards.at(z)(domain.with_change(x, change))[0], domain.reward(rows.reward[..., None])))
         return parts
 
 
