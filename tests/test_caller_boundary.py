@@ -171,7 +171,11 @@ def test_one_row_of_mbrls_is_drawn_from_every_member_in_time(point_dynamics, mon
 
 def test_options_that_other_libraries_allow(point_dynamics):
     torchrl.ModelEnv(point_dynamics, OBS).set_seed(None)
-    assert pytorch_mppi.MPPI(point_dynamics, horizon=2, step_dependent_dynamics=True).command(OBS)[0] < 0
+    actions = []
+    for is_told_the_step in (False, True):
+        torch.manual_seed(0)
+        actions.append(pytorch_mppi.MPPI(point_dynamics, step_dependent_dynamics=is_told_the_step).command(OBS))
+    assert_close(*actions)
     env = gymnasium.ModelVectorEnv(point_dynamics, np.arange(200).reshape(100, 2), 5, 3)
     first, second = env.reset(seed=[1, 2, 1])[0], env.reset(seed=[None, 2, 3])[0]
     assert first[0, 0] == first[2, 0] != first[1, 0] == second[1, 0]

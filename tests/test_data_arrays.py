@@ -10,6 +10,8 @@ from metamodel.data import arrays
 from metamodel.data.arrays import as_transitions, logs_from_arrays
 from metamodel.errors import MetamodelError
 
+pytestmark = pytest.mark.filterwarnings("ignore::metamodel.data.doubts.ReadingWarning")
+
 
 def walk(rows=10, width=3):
     states = np.arange((rows + 1) * width, dtype=float).reshape(-1, width)

@@ -18,6 +18,8 @@ from metamodel.data.minari_io import export_minari
 from metamodel.data.reading import read_logs
 from metamodel.errors import MetamodelError
 
+pytestmark = pytest.mark.filterwarnings("ignore::metamodel.data.doubts.ReadingWarning")
+
 COLUMNS = ("obs", "action", "reward", "next_obs")
 LIMIT = 10
 
