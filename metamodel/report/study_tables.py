@@ -3,6 +3,7 @@
 import tomllib
 from functools import cache
 from importlib.resources import files
+from statistics import fmean
 from typing import Any
 
 from .statistics import Estimate, interquartile_mean, mean_over_seeds, probability_of_improvement
@@ -60,10 +61,9 @@ def scores_sheet(groups: list[Group]) -> Sheet:
             *(group.family, group.variant, _seeds(group)),
             *(_mean(group.rows(name), "normalised_score", ".2f") for name in conditions),
             " / ".join(
-                f"{row['oracle_return']:.0f}"
+                f"{fmean(row['oracle_return'] for row in group.rows(name)):.0f}"
                 for name in group.conditions
                 if name == "iid" or name.startswith("task_ood")
-                for row in group.rows(name)[:1]
             ),
         ]
         for group in groups
