@@ -10,6 +10,7 @@ Planner = Literal["policy", "mpc", "guided"]
 Preset = Literal["smoke", "quick", "default", "paper"]
 Quality = Literal["all", "random", "medium", "expert", "mixed"]
 Ranges = dict[str, tuple[tuple[float, float], ...]]
+Names = tuple[str, ...]
 
 # The methods that act through something other than the actor-critic. They never have a model.
 BACKBONES = dict.fromkeys(("unicorn-ss-dt", "unicorn-sup-dt", "focal-dt", "prompt-dt"), "transformer") | {
@@ -36,6 +37,21 @@ class TaskSettings:
     """An OOD task moves every parameter in `ood`, instead of one."""
     tied: bool = False
     """All numbers of a parameter share one draw."""
+
+
+@dataclass(frozen=True)
+class ColumnSettings:
+    """Which column of a table is which: names or glob patterns, whatever their case or spacing."""
+
+    obs: Names = ()
+    action: Names = ()
+    task: str = ""
+    """If absent, each file is a task."""
+    episode: str = ""
+    reward: str = ""
+    terminated: str = ""
+    time: str = ""
+    """A gap in it ends an episode."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +207,10 @@ class Config:
     data: str = ""
     data_fingerprint: str = ""
     """Set by the run, so that it never resumes on data that has changed."""
+    start: str = ""
+    """The run that this one goes on from."""
+    level_off: bool = True
+    """The collector, the model and the policy stop short of their budgets once they no longer improve."""
     split: str = "ood"
     method: str = "unicorn-ss"
     model_free: bool = False
@@ -199,6 +219,7 @@ class Config:
     seed: Natural = 0
     threads: Annotated[int, (1, 1024)] = 1
     """Torch threads for learning. Results repeat exactly only at the same number."""
+    columns: ColumnSettings = field(default_factory=ColumnSettings)
     tasks: TaskSettings = field(default_factory=TaskSettings)
     collect: CollectSettings = field(default_factory=CollectSettings)
     model: ModelSettings = field(default_factory=ModelSettings)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 
 import tomli_w
 
-from .config import BACKBONES, Config, Planner, Ranges
+from .config import BACKBONES, ColumnSettings, Config, Names, Planner, Ranges
 from .errors import MetamodelError
 from .versions import FORMAT_VERSION, check_version
 
@@ -23,32 +23,52 @@ POOLED = {"policy": {"imagined_share": 0}, "adapt": {"fit": False, "mirror": Fal
 TRAINED: Table = {"collect": {"policies": "trained"}}
 SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
 # Settings that format version 1 lacked, with the values that its runs and datasets had in effect.
-SINCE_VERSION_1: Table = TRAINED | {"tasks": {"further": {}}, "evaluation": {"controls": True}}
+SINCE_VERSION_1: Table = TRAINED | {
+    "start": "",
+    "level_off": False,
+    "columns": asdict(ColumnSettings()),
+    "tasks": {"further": {}},
+    "evaluation": {"controls": True},
+}
+AS_VERSION_1: Table = {"format_version": 1}  # among the tables of `build_config`, it asks for that version's defaults
 KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}
 
 
 def read_table(path: Path) -> Table:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeError as error:
-        raise MetamodelError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise MetamodelError(f"cannot read {path}: {error}") from error
+    table = _parsed(path)
     check_version(path, version := table.pop("format_version", FORMAT_VERSION))
     return upgraded(table) if version == 1 else table
 
 
+def _parsed(path: Path) -> Table:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeError as error:
+        raise MetamodelError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise MetamodelError(f"cannot read {path}: {error}") from error
+
+
+def is_of_version_1(path: Path) -> bool:
+    return _parsed(path).get("format_version") == 1
+
+
 def upgraded(stored: Table) -> Table:
     """A config that may have been stored before there were shipped policies."""
-    return stored | {"collect": TRAINED["collect"] | stored.get("collect", {})}
+    return {"level_off": False} | stored | {"collect": TRAINED["collect"] | stored.get("collect", {})}
 
 
 def identity(config: Config) -> Table:
     """The settings to name a run or a dataset by. Those that version 1 could have had keep their old names."""
-    table = asdict(config)
-    for name, values in SINCE_VERSION_1.items():
-        table[name] = {key: value for key, value in table[name].items() if (key, value) not in values.items()}
-    return table
+    return _without(asdict(config), SINCE_VERSION_1)
+
+
+def _without(table: Table, values: Table) -> Table:
+    return {
+        key: _without(value, values.get(key, {})) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if (key, value) not in values.items()
+    }
 
 
 def assignments(texts: Sequence[str]) -> list[Table]:
@@ -70,6 +90,7 @@ def assignments(texts: Sequence[str]) -> list[Table]:
 
 def build_config(*tables: Table) -> Config:
     """Later tables win. A family's file has a table `when.CASE` for each of the cases below, and for each preset."""
+    tables = tuple(upgraded({}) if table is AS_VERSION_1 else table for table in tables)
     asked = overlay(Config(), *tables)
     asked = overlay(Config(model_free=asked.method in BACKBONES), *tables)
     family, preset = _shipped("families", asked.env), _shipped("presets", asked.preset)
@@ -176,6 +197,8 @@ def _checked(name: str, hint: Any, value: Any) -> Any:
             raise MetamodelError(f"{name} is a section of `parameter = [[low, high], ...]` lines, not {value!r}")
         check = _intervals if hint == Ranges else _test_range
         return {key: check(f"{name}.{key}", each) for key, each in value.items()}
+    elif hint == Names:
+        return tuple(_checked(name, str, item) for item in (value if isinstance(value, list | tuple) else [value]))
     elif origin is tuple:
         if not (isinstance(value, list | tuple) and value):
             raise MetamodelError(f"{name} must be a list of one or more values, not {value!r}")

@@ -101,6 +101,11 @@ class Domain(nn.Module):
         return torch.addcmul(obs, self.moving, self.change.restore(change)).clamp(self.obs_low, self.obs_high)
 
     @property
+    def has_rewards(self) -> bool:
+        """Logs without rewards hold zeros in their place."""
+        return bool(self.reward.mean != 0 or self.reward.std != 1)
+
+    @property
     def can_end(self) -> bool:
         return bool(self.learns_termination | self.alive_low.isfinite().any() | self.alive_high.isfinite().any())
 

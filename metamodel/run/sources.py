@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mismatches
 from ..config import Config
-from ..config_files import TRAINED, Table, build_config
+from ..config_files import AS_VERSION_1, Table, build_config, is_of_version_1
 from ..data.arrays import logs_from_arrays
 from ..data.doubts import check_episodes
 from ..data.logs import Logs, Transitions
@@ -46,9 +46,9 @@ def run_config(*tables: Table) -> Config:
 
 
 def resumed_config(folder: Path, *tables: Table) -> Config:
-    """`run_config`, but a run in `folder` that trained its collector goes on with it, unless told otherwise."""
-    began = (folder / "config.toml").is_file() and stored_config(folder).collect.policies == "trained"
-    return run_config(TRAINED if began else {}, *tables)
+    """`run_config`, but a run that version 1 began in `folder` goes on with that version's defaults."""
+    began = (folder / "config.toml").is_file() and is_of_version_1(folder / "config.toml")
+    return run_config(AS_VERSION_1 if began else {}, *tables)
 
 
 def relocated(folder: Path) -> Config:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
-from ..config_files import TRAINED, Table, identity, read_table
+from ..config_files import AS_VERSION_1, Table, identity, is_of_version_1, read_table
 from ..errors import MetamodelError
 from ..report.study_cells import STUDY_FILE
 from ..run.folder import stored_config
@@ -62,9 +62,9 @@ def find_study(path: Path) -> Path:
 
 
 def read_study(path: Path, out: Path | None = None) -> Study:
-    """If the study in `out` trained all of its collectors, it goes on with them unless the file says otherwise."""
+    """A file of version 1, or a study that version 1 began in `out`, has that version's defaults."""
     table, begun = read_table(path), read_json(out / STUDY_FILE)["cells"] if out and (out / STUDY_FILE).exists() else []
-    base = TRAINED if begun and all(cell.get("policies", "trained") == "trained" for cell in begun) else {}
+    base = AS_VERSION_1 if is_of_version_1(path) or (begun and "policies" not in begun[0]) else {}
     title, blocks = table.pop("title", path.stem), table.pop("grid", {})
     blocks = blocks if isinstance(blocks, list) else [blocks]
     if not (blocks and all(isinstance(block, dict) for block in blocks)):
