@@ -26,7 +26,7 @@ def load(path: str | os.PathLike, device: torch.device | str = "cpu") -> Trained
 def train(
     out: str | os.PathLike,
     *,
-    data: str | os.PathLike | Sequence[Mapping[str, ArrayLike]] | None = None,
+    data: str | os.PathLike | Sequence[Mapping[str, ArrayLike]] | Any = None,
     workers: int = 0,
     ray_address: str | None = None,
     device: str = "cpu",
@@ -34,9 +34,10 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Trained:
-    """`metamodel train` from Python. `data` is a path, or one mapping of arrays for each task.
+    """`metamodel train` from Python. `data` is a path, a data frame, or for each task a mapping of arrays or a frame.
 
-    `settings` are those of a config file, with a dict for a section: `env="point_goal", model={"updates": 500}`.
+    `settings` are those of a config file, with a dict for a section: `env="point_goal", model={"updates": 500}`,
+    or `columns={"obs": [...], "action": [...]}` for tables.
     """
     from .report.page import try_report
     from .run import pipeline

@@ -29,7 +29,7 @@ def train(flags: Train) -> None:
     tables = *_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)}
     config = run_config(*tables)
     _find_users_modules(config)
-    folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or Path(config.data).name)
+    folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or _data_name(config))
     resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device)
     pipeline.train(resumed_config(folder, *tables), folder, resources, allow_pickle=flags.allow_pickle)
     _show_finished(folder)
@@ -132,6 +132,11 @@ def _show_finished(folder: Path) -> None:
     print_results(read_json(folder / pipeline.RESULTS_FILE))
     if page:
         print(f"report: {page}")
+
+
+def _data_name(config: Config) -> str:
+    data = Path(config.data)
+    return data.name if data.is_dir() else data.stem
 
 
 def _tables(flags: Configured) -> list[Table]:

@@ -52,7 +52,7 @@ class Train(Configured):
     quality: Quality | None = None
     """Learn from one checkpoint's worth of the collector's logs; `all` of them if not given."""
     data: Path | None = None
-    """Your own logs, or a folder written by `collect`."""
+    """Your own logs (a table, or a folder of tables or arrays), or a folder written by `collect`."""
     allow_pickle: bool = False
     """Read pickled files in --data. They can run any code, so trust them first."""
     episodes: int | None = None

@@ -32,7 +32,7 @@ def as_transitions(
     source: str,
     obs: Array,
     action: Array,
-    reward: Array,
+    reward: Array | None,
     next_obs: Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
@@ -40,13 +40,14 @@ def as_transitions(
     """Checked float32 rows on the CPU, which may share memory with the arguments.
 
     Without `truncated`, an episode also ends wherever `next_obs` is not the following row's `obs`.
+    Without `reward`, it is 0.
     """
     given = dict(zip(Transitions._fields, (obs, action, reward, next_obs, terminated, truncated), strict=True))
-    absent = [name for name in ("terminated", "truncated") if given[name] is None]
+    absent = [name for name in ("reward", "terminated", "truncated") if given[name] is None]
     return _transitions(source, _columns(source, given, {name: name for name in given if name not in absent}))
 
 
-def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
+def logs_from_arrays(tasks: Sequence[Mapping[str, Array]], one_will_do: bool = False) -> Logs:
     """One mapping a task, with our key names or D4RL's. Other keys are ignored."""
     if (
         not isinstance(tasks, Collection)
@@ -54,8 +55,10 @@ def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
         or isinstance(tasks, Mapping)
         or not all(isinstance(task, Mapping) for task in tasks)
     ):
-        raise MetamodelError("the data must be a list with one dict of arrays a task")
-    check_task_count("the data", len(tasks))
+        raise MetamodelError("the data must be a path, a data frame, or a list with one dict of arrays a task")
+    if not (one_will_do and len(tasks)):
+        check_task_count("the data", len(tasks))
+    check_rewarded({f"data[{index}]": task for index, task in enumerate(tasks)})
     checked = [(f"data[{index}]", from_named(f"data[{index}]", task)) for index, task in enumerate(tasks)]
     check_size("the data", sum(column.numel() for _, task in checked for column in task[:4]))
     return gather(checked, sum(task.size for _, task in checked))
@@ -75,7 +78,7 @@ def find_keys(source: str, keys: Collection[str]) -> dict[str, str]:
             raise MetamodelError(f"{source}: {' and '.join(present)} name the same array; keep one")
         if present:
             found[name] = present[0]
-    needed = ["obs", "action", "reward"]
+    needed = ["obs", "action"]
     if "terminated" not in found and "truncated" not in found:
         needed.append("next_obs")  # nothing else would show where episodes end
     if missing := [" or ".join(SPELLINGS[name]) for name in needed if name not in found]:
@@ -120,10 +123,17 @@ def check_task_count(source: str, count: int) -> None:
         raise MetamodelError(f"{source} holds {found}, and meta-learning needs at least 2 tasks")
 
 
-def check_size(source: str, numbers: int) -> None:
+def check_rewarded(tasks: Mapping[str, Collection[str]]) -> None:
+    """From the keys of each source. Zeros may stand in for the rewards of all tasks, but not of some."""
+    sources = {any(key in keys for key in SPELLINGS["reward"]): source for source, keys in reversed([*tasks.items()])}
+    if len(sources) > 1:
+        raise MetamodelError(f"{sources[False]}: missing reward or rewards, which {sources[True]} has")
+
+
+def check_size(source: str, numbers: int, at_least: bool = False) -> None:
     if numbers > MAX_NUMBERS:
         raise MetamodelError(
-            f"{source} is too large: {4 * numbers / 1e9:,.1f} GB as float32, and the limit is "
+            f"{source} is too large: {'over ' * at_least}{4 * numbers / 1e9:,.1f} GB as float32, and the limit is "
             f"{4 * MAX_NUMBERS / 1e9:g} GB. Keep fewer episodes of each task"
         )
 
@@ -133,6 +143,7 @@ def _transitions(source: str, columns: dict[str, np.ndarray]) -> Transitions:
         raise MetamodelError(
             f"{source}: obs has {columns['obs'].shape[1]} columns, but next_obs has {columns['next_obs'].shape[1]}"
         )
+    columns.setdefault("reward", np.zeros(len(columns["obs"]), np.float32))
     ended = columns.setdefault("terminated", np.zeros(len(columns["obs"]), bool))
     if "truncated" not in columns:
         columns["truncated"] = jumps(columns["obs"], columns["next_obs"])
@@ -152,10 +163,10 @@ def _with_next_obs(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.
     kept = np.flatnonzero(~last)
     if not len(kept):
         raise MetamodelError(f"{source}: next_obs is missing, and cannot be rebuilt because every row ends an episode")
-    if terminated.any():
+    if terminated.any() and "reward" in columns:
         doubt(source, "without next_obs, the last row of each episode is dropped, with the reward that ended it")
     following = {"next_obs": columns["obs"], "terminated": terminated, "truncated": last}
-    return {name: columns[name][kept] for name in ("obs", "action", "reward")} | {
+    return {name: columns[name][kept] for name in ("obs", "action", "reward") if name in columns} | {
         name: column[kept + 1] for name, column in following.items()
     }
 

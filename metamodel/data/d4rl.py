@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..errors import MetamodelError
-from .arrays import SPELLINGS, find_keys, from_named
+from .arrays import SPELLINGS, check_rewarded, find_keys, from_named
 from .endings import mark_time_limits
 from .logs import Logs, Transitions
 from .stored import Shape, StoredTask, blaming, count_numbers, npy_shape, visible
@@ -19,10 +19,11 @@ SUFFIXES = (".npz", ".h5", ".hdf5")
 KEYS = [key for spellings in SPELLINGS.values() for key in spellings]
 
 
-def find_tasks(folder: Path) -> list[StoredTask]:
-    """Files that hold none of the known arrays, such as a saved normaliser, are not tasks."""
+def find_tasks(place: Path) -> list[StoredTask]:
+    """In a folder, or of one file. Files that hold none of the known arrays, such as a saved normaliser, are not tasks."""
     tasks: dict[str, StoredTask] = {}
-    for path in visible(folder):
+    keys = {}
+    for path in visible(place) if place.is_dir() else [place]:
         if path.suffix.lower() not in SUFFIXES or path.is_dir():
             continue
         with blaming(path):
@@ -32,8 +33,10 @@ def find_tasks(folder: Path) -> list[StoredTask]:
         if path.stem in tasks:
             raise MetamodelError(f"{tasks[path.stem].path} and {path} are two files for one task; keep one")
         shapes = {name: held[key] for name, key in find_keys(str(path), held).items()}
+        keys[str(path)] = held
         rows = shapes["obs"][0] if shapes["obs"] else 0
         tasks[path.stem] = StoredTask(path.stem, path, rows, count_numbers(shapes), partial(_load, path))
+    check_rewarded(keys)
     return list(tasks.values())
 
 

@@ -1,7 +1,7 @@
 """What reading had to guess or lost. Each guess is made only on clear evidence, and each is reported."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -42,17 +42,18 @@ def summary(logs: Logs) -> str:
     return (
         f"{logs.task_count:,} tasks, {logs.data.size:,} transitions, "
         f"{len(lengths):,} episodes of {min(lengths):,} to {max(lengths):,} steps, {ended:,} of them terminated"
-    )
+    ) + "; no rewards" * (not logs.has_rewards)
 
 
-def check_rounding(label: str, given: np.ndarray, rounded: np.ndarray) -> None:
+def check_rounding(label: str, given: np.ndarray, rounded: np.ndarray, names: Sequence[str] = ()) -> None:
     """A large offset, as on a map's grid or a clock, leaves float32 too few digits for the changes."""
     if given.dtype.itemsize < 4 or given.dtype == np.float32 or len(given) < 2:
         return
     given, rounded = (x[:CHECKED_ROWS].reshape(len(x[:CHECKED_ROWS]), -1).astype(float) for x in (given, rounded))
     change = np.quantile(np.abs(np.diff(given, axis=0)), 0.9, axis=0)
     for column in np.flatnonzero((np.abs(rounded - given).max(0) > 0.1 * change) & (change > 0)):
-        doubt(label, f"float32 rounds away much of the change in column {column}; subtract its offset first")
+        name = names[column] if names else column
+        doubt(label, f"float32 rounds away much of the change in column {name}; subtract its offset first")
 
 
 def check_episodes(source: str, logs: Logs) -> None:

@@ -59,6 +59,11 @@ class Logs:
         return torch.bucketize(rows, self.offsets, right=True) - 1
 
     @cached_property
+    def has_rewards(self) -> bool:
+        """Logs without rewards hold zeros in their place."""
+        return bool(self.data.reward.any())
+
+    @cached_property
     def episodes(self) -> tuple[Tensor, Tensor]:
         """Each episode's first row and length."""
         ends = (self.data.terminated | self.data.truncated).nonzero()[:, 0] + 1

@@ -6,14 +6,20 @@ from pathlib import Path
 from ..errors import MetamodelError
 from . import d4rl, focal, minari_io, unicorn
 from .arrays import check_size, check_task_count, gather
+from .columns import unnamed_columns
 from .doubts import doubt
 from .endings import mark_terminations
 from .logs import Logs, Transitions
 from .stored import StoredTask, blaming
+from .tables import Table, table_files
 
 
 def read_logs(
-    path: Path, allow_pickle: bool = False, obs_size: int | None = None, released_columns: tuple[int, int] = (0, 0)
+    path: Path,
+    allow_pickle: bool = False,
+    obs_size: int | None = None,
+    released_columns: tuple[int, int] = (0, 0),
+    one_will_do: bool = False,
 ) -> tuple[Logs, list[str]]:
     """The logs and their tasks' names, in natural order.
 
@@ -21,7 +27,8 @@ def read_logs(
     """
     with blaming(path):
         tasks, mend_flags = _find_tasks(path, allow_pickle)
-    check_task_count(str(path), len(tasks))
+    if not one_will_do:
+        check_task_count(str(path), len(tasks))
     check_size(str(path), sum(task.numbers for task in tasks))
     loaded = ((str(task.path), _narrowed(task.path, task.load(), obs_size, released_columns)) for task in tasks)
     logs = gather(loaded, sum(task.rows for task in tasks))
@@ -34,8 +41,6 @@ def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Calla
     """Also the layout's rule for telling time limits from terminations, if its files do not."""
     if not path.exists():
         raise MetamodelError(f"{path} does not exist")
-    if not path.is_dir():
-        raise MetamodelError(f"{path} is a single file, which holds a single task: give a folder of at least 2 tasks")
     layouts = [
         (unicorn.find_tasks(path), unicorn.mend_flags),
         (focal.find_tasks(path, allow_pickle), mark_terminations),
@@ -48,11 +53,15 @@ def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Calla
         return found[0]
     if tasks := d4rl.find_tasks(path):
         return tasks, None
+    if files := table_files(path):
+        raise unnamed_columns(str(files[0]), Table.open(files[0]).headers)
+    if not path.is_dir():
+        raise MetamodelError(f"{path} is not a .csv, .tsv or .parquet table, nor a .npz or HDF5 file of transitions")
     if any(layout.is_task(path) for layout in (unicorn, focal, minari_io)):
         raise MetamodelError(f"{path} holds a single task: give the folder above it, with at least 2 tasks")
     raise MetamodelError(
         f"{path} holds no tasks. Each task must be a folder with obs.npy (UNICORN/CORRO) or trj_*.npy (FOCAL/CSRO), "
-        "a Minari dataset, or a .npz or HDF5 file with observations, actions and rewards"
+        "a Minari dataset, a .npz or HDF5 file with observations and actions, or a .csv, .tsv or .parquet table"
     )
 
 

@@ -39,8 +39,13 @@ def episode_returns(logs: Logs) -> Tensor:
 
 
 def best_episodes(logs: Logs, share: float) -> Tensor:
-    """[episodes] whether each is in the top `share` of its task by return. Every task has at least one."""
+    """[episodes] whether each is in the top `share` of its task by return. Every task has at least one.
+
+    Without rewards no episode is better than another, so all are.
+    """
     spans = Spans.of(logs, *logs.episodes)
+    if not logs.has_rewards:
+        return torch.ones_like(spans.starts, dtype=torch.bool)
     task = logs.task_of(spans.starts)
     by_return = episode_returns(logs).argsort(descending=True, stable=True)
     place = by_return[task[by_return].argsort(stable=True)].argsort() - spans.first[task]
@@ -124,12 +129,10 @@ def sample_episodes(logs: Logs, rows: int, best_share: float, generator: torch.G
     starts, lengths = logs.episodes
     spans, best = Spans.of(logs, starts, lengths), best_episodes(logs, best_share)
     budget, tasks = max(2, rows // logs.task_count), []
+    rest = budget // 3 if logs.has_rewards else 0
     for first, count in zip(spans.first.tolist(), spans.counts.tolist(), strict=True):
         shuffled, pieces = first + torch.randperm(count, generator=generator), []
-        for episodes, room in (
-            (shuffled[best[shuffled]], budget - budget // 3),
-            (shuffled[~best[shuffled]], budget // 3),
-        ):
+        for episodes, room in ((shuffled[best[shuffled]], budget - rest), (shuffled[~best[shuffled]], rest)):
             for episode in episodes[(lengths[episodes].cumsum(0) - lengths[episodes]) < room].tolist():
                 piece = logs.data.rows(starts[episode] + torch.arange(min(int(lengths[episode]), budget)))
                 piece.truncated[-1] = ~piece.terminated[-1]

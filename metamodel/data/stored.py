@@ -41,14 +41,15 @@ def visible(folder: Path, pattern: str = "*") -> list[Path]:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path | str) -> Iterator[None]:
     """Names the file in any failure: zip, HDF5 and pickle parsers raise every kind of error on a damaged one."""
     try:
         yield
     except MetamodelError:
         raise
     except Exception as error:
-        raise MetamodelError(f"cannot read {path}: {error}") from error
+        cause = re.split(r"\n\n|\nPossible", str(error))[0]  # DuckDB goes on to advise on its own options
+        raise MetamodelError(f"cannot read {path}: {' '.join(cause.split())}") from error
 
 
 def npy_shape(file: IO[bytes]) -> Shape:

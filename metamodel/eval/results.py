@@ -43,8 +43,11 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
     }
     if isinstance(model, MetaModel):
         results["structure"] = model.world.structure._asdict()
+        results["has_rewards"] = model.world.domain.has_rewards
         results["model"] = {name: _model_quality(some) for name, some in reversed(with_context.items())}
         results["tasks"]["train"] = {"coordinates": model.space.anchors.tolist()}
+    if config.columns.obs:
+        results["obs_names"] = list(config.columns.obs)
     if dataset:
         family, split = dataset.benchmark.family, dataset.benchmark.split
         for name, fields in results["tasks"].items():
@@ -54,7 +57,7 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
         results["ranges"] = {"train": dict(split.train), "ood": {}} | {
             name: merged(boxes) for name, boxes in split.test_ranges.items()
         }
-        results["obs_names"] = list(family.obs_names)
+        results["obs_names"] = list(config.columns.obs or family.obs_names)
         results["angles"] = [name for name, parameter in family.parameters.items() if parameter.angle]
     if "task_ood" in results["model"]:
         # Against `behavior_ood`, whose contexts come from the same policies: only the tasks differ.

@@ -90,13 +90,14 @@ def _facts(results: Results, metrics: Metrics, data: str) -> Mapping[str, str]:
         for key, value in entry.items()
         if key.endswith("_return")
     )
+    reward = structure["reward"] if structure and results.get("has_rewards", True) else "none was logged"
     facts = {
         "Data": data,
         "Training range": ranges_text(ranges.get("train", {})),
         **{f"Range of task_{name}": ranges_text(box) for name, box in ranges.items() if name != "train"},
         "Training tasks": str(len(results["tasks"]["train"]["coordinates"])) if structure else "",
         "Data quality": results["quality"] if results["quality"] != "all" else "",
-        "Model structure": structure and f"dynamics: {structure['dynamics']}; reward: {structure['reward']}",
+        "Model structure": structure and f"dynamics: {structure['dynamics']}; reward: {reward}",
         "Default planner": results["default_planner"] + (validation and f" (validation returns: {validation})"),
         "Time": ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in results.get("seconds", {}).items()),
     }

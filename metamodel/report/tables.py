@@ -76,9 +76,10 @@ def model_sheet(results: Mapping[str, Any]) -> Sheet:
         ]
         for condition, quality in results["model"].items()
     ]
+    predicted = "the observation's change" + " and the reward" * results.get("has_rewards", True)
     note = (
-        "Mean squared errors on an episode other than the context. One step: of the observation's change and the "
-        "reward, where predicting their averages scores about 1. More steps: of the observation, over its variance."
+        f"Mean squared errors on an episode other than the context. One step: of {predicted}, where predicting "
+        "the average scores about 1. More steps: of the observation, over its variance."
     )
     if results["warning_auroc"] is not None:
         note += f" The warning tells OOD from in-range tasks with AUROC {results['warning_auroc']:.2f}."

@@ -33,7 +33,7 @@ from ..train.stages import duration_text, learning_seconds
 from ..workers import Workers, open_workers
 from .folder import Run, open_run, stored_config
 from .memory import check_memory
-from .sources import Arrays, HeldOut, fingerprint, hold_out_tasks, open_dataset, own_logs, users_package
+from .sources import HeldOut, InMemory, fingerprint, hold_out_tasks, open_dataset, own_logs, users_package
 
 RESULTS_FILE = "results.json"
 WATCHED_TASKS = 10
@@ -66,12 +66,13 @@ class Resources:
 
 
 def train(
-    config: Config, folder: Path, resources: Resources, arrays: Arrays | None = None, allow_pickle: bool = False
+    config: Config, folder: Path, resources: Resources, in_memory: InMemory = None, allow_pickle: bool = False
 ) -> Results:
     device, dataset = usable_device(resources.device), open_dataset(config, resources.cache)
     find_objective(config.method)
     with noting_doubts() as doubts:
-        logs = own_logs(config, dataset, arrays, allow_pickle)
+        own = own_logs(config, dataset, in_memory, allow_pickle)
+    logs, config = (own.logs, replace(config, columns=own.columns)) if own else (None, config)
     what_was_read = summary(logs) if logs else ""
     if dataset:
         check_memory(config, *dataset.sizes)
@@ -166,7 +167,7 @@ def _learn(
             complete(dataset, workers, run.progress)
         logs = dataset.cut.logs if dataset and not own else own
         assert logs is not None  # a config names a family, data or both
-        run.set_metrics("data", _data_curve(logs))
+        run.set_metrics("data", _data_curve(logs) if logs.has_rewards else [])
         watched = dataset.benchmark.tasks["train"][:WATCHED_TASKS] if dataset and not own else None
         data = TrainingData(logs, dataset.benchmark.family if dataset else None, watched)
         learned = learn_on_workers(run, data, workers) if on_cluster else learn(run, data, device)

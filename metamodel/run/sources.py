@@ -2,28 +2,31 @@
 
 import hashlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
 
 from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mismatches
-from ..config import Config
+from ..config import ColumnSettings, Config
 from ..config_files import AS_VERSION_1, Table, build_config, is_of_version_1
+from ..data import tables
 from ..data.arrays import logs_from_arrays
 from ..data.doubts import check_episodes
 from ..data.logs import Logs, Transitions
+from ..data.table_logs import read_tables
+from ..envs import Family
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
 from ..seeds import torch_rng
+from ..train.stages import planned_updates
 from .agreement import check_agreement
 from .folder import COLLECTED, stored_config
 
-Arrays = Sequence[Mapping[str, ArrayLike]]
+InMemory = Any  # a data frame, or for each task a data frame or a mapping of arrays
 FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
 HELD_OUT_SHARE = 0.2
 
@@ -91,27 +94,64 @@ def is_collected(data: str) -> bool:
     return bool(data) and all((Path(data) / name).is_file() for name in (MANIFEST, LOGS_FILE))
 
 
-def own_logs(config: Config, dataset: Dataset | None, arrays: Arrays | None, allow_pickle: bool) -> Logs | None:
+class OwnLogs(NamedTuple):
+    logs: Logs
+    names: list[str]
+    columns: ColumnSettings
+    """By their full names, if the logs were tables."""
+
+
+def read_own(
+    data: Path | InMemory, columns: ColumnSettings, allow_pickle: bool, family: Family | None = None, new: bool = False
+) -> OwnLogs:
+    """`new` logs are for a model that exists: one task will do, and `columns` may be those of its run."""
+    from ..data.reading import read_logs
+
+    source, found = str(data) if isinstance(data, Path) else "the data", []
+    if isinstance(data, Path):
+        found = [tables.Table.open(file) for file in tables.table_files(data) if columns != ColumnSettings()]
+    elif tables.is_frame(data):
+        found = [tables.Table.open(data, source)]
+    elif isinstance(data, list | tuple) and all(map(tables.is_frame, data)):
+        found = [tables.Table.open(frame, f"data[{index}]") for index, frame in enumerate(data)]
+    if found:
+        own = OwnLogs(*read_tables(found, columns, new))
+        if own.logs.task_count == 1 and not new:
+            raise MetamodelError(
+                f"{source} holds a single task, and meta-learning needs at least 2 tasks: "
+                "name the column that tells them apart as columns.task, or give a table for each"
+            )
+    elif columns != ColumnSettings() and not new:
+        raise MetamodelError(f"[columns] describes tables, and {source} has no .csv, .tsv or .parquet table")
+    elif isinstance(data, Path):
+        widths = (family.spaces[0].shape[0], family.released_columns) if family else (None, (0, 0))
+        own = OwnLogs(*read_logs(data, allow_pickle, *widths, one_will_do=new), columns)
+    else:
+        own = OwnLogs(logs_from_arrays(data, new), [f"data[{index}]" for index in range(len(data))], columns)
+    check_episodes(source, own.logs)
+    return own
+
+
+def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None, allow_pickle: bool) -> OwnLogs | None:
+    """Those that a run is to learn from."""
     if not config.data or is_collected(config.data):
         return None
     if config.quality != "all":
         raise MetamodelError("--quality cuts the collector's logs by checkpoint, and your own data has none")
-    family = dataset.benchmark.family if dataset else None
-    if arrays is not None:
-        logs = logs_from_arrays(arrays)
-    else:
-        from ..data.reading import read_logs
-
-        columns = (family.spaces[0].shape[0], family.released_columns) if family else ()
-        logs, _ = read_logs(Path(config.data), allow_pickle, *columns)
-    source = "the data" if arrays is not None else config.data
-    check_episodes(source, logs)
+    family, source = dataset.benchmark.family if dataset else None, config.data if in_memory is None else "the data"
+    data = Path(config.data) if in_memory is None else in_memory
+    own = read_own(data, config.columns, allow_pickle, family, new=bool(config.start))
+    if not own.logs.has_rewards and (dataset or config.model_free or "actor-critic" in planned_updates(config)):
+        needs = "--env" if dataset else "a model-free run" if config.model_free else config.method
+        raise MetamodelError(f"{source} has no rewards, which {needs} needs; the default method without --env does not")
     if family and dataset:
-        widths, wanted = (logs.data.obs.shape[1], logs.data.action.shape[1]), tuple(s.shape[0] for s in family.spaces)
-        if widths != wanted:
-            raise MetamodelError(f"the data's observations and actions are {widths} wide, and {config.env}'s {wanted}")
-        check_agreement(source, config.env, logs, dataset.benchmark)
-    return logs
+        widths = own.logs.data.obs.shape[1], own.logs.data.action.shape[1]
+        if widths != dataset.sizes:
+            raise MetamodelError(
+                f"the data's observations and actions are {widths} wide, and {config.env}'s {dataset.sizes}"
+            )
+        check_agreement(source, config.env, own.logs, dataset.benchmark)
+    return own
 
 
 def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None) -> str:
@@ -148,14 +188,18 @@ class HeldOut:
         return HeldOut([pair[0] for pair in drawn], [pair[1] for pair in drawn])
 
 
+def held_out_places(tasks: int, seed: int) -> list[int]:
+    """With only two tasks, none can be spared."""
+    count = max(1, int(HELD_OUT_SHARE * tasks)) if tasks > 2 else 0
+    return sorted(torch.randperm(tasks, generator=torch_rng(seed, "held-out tasks"))[:count].tolist())
+
+
 def hold_out_tasks(logs: Logs, seed: int) -> tuple[Logs, list[Transitions]]:
-    """Training logs and held-out tasks. With only two tasks, none can be spared.
+    """Training logs and held-out tasks.
 
     The training logs are moved up within `logs`, which is spoilt: a copy would double the memory needed.
     """
-    count = max(1, int(HELD_OUT_SHARE * logs.task_count)) if logs.task_count > 2 else 0
-    held = set(torch.randperm(logs.task_count, generator=torch_rng(seed, "held-out tasks"))[:count].tolist())
-    tasks = logs.tasks()
+    held, tasks = set(held_out_places(logs.task_count, seed)), logs.tasks()
     spared, offsets = [Transitions.join([tasks[index]]) for index in sorted(held)], [0]
     for task in (task for index, task in enumerate(tasks) if index not in held):
         offsets.append(offsets[-1] + task.size)

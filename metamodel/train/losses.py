@@ -33,7 +33,8 @@ def decoder_loss(world: WorldModel, rows: Transitions, z: Tensor, generator: tor
     mirrored = domain.mirror(
         rows, torch.randint(domain.symmetries, (world.members,), generator=generator, device=z.device)
     )
-    return dynamics_loss(world.dynamics, domain, mirrored, z) + reward_loss(world.rewards, domain, rows, z)
+    loss = dynamics_loss(world.dynamics, domain, mirrored, z)
+    return loss + reward_loss(world.rewards, domain, rows, z) if domain.has_rewards else loss
 
 
 def dynamics_loss(head: DynamicsHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:

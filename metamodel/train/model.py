@@ -50,6 +50,9 @@ def learn_model(
     structure = _structure(run, domain, logs)
     world = WorldModel(domain, structure, settings, torch_rng(seed, "model weights")).to(device)
     world.encoder = encoder or world.encoder
+    if not domain.has_rewards:  # it is never trained, and predicts the logs' zeros
+        for weights in world.rewards.parameters():
+            nn.init.zeros_(weights)
     sampler = Sampler(logs.to(device), settings.held_out)
     trainer = Trainer(world, settings)
 
@@ -85,7 +88,9 @@ def _structure(run: Journal, domain: Domain, logs: Logs) -> Structure:
     if run.config.method == "pooled":
         return Structure("shared", "shared")
     if settings.structure == "concatenated":
-        return Structure("free", "free")
+        return Structure("free", "free" if domain.has_rewards else "shared")
+    if not domain.has_rewards:  # tasks can differ in their dynamics alone, so there is nothing to probe
+        return Structure("gain", "shared")
     if not (errors := run.restore("structure")[1]):
         with run.progress.stage("structure", settings.probe_updates) as advance:
             sampler, generator = Sampler(logs, settings.held_out), torch_rng(run.config.seed, "structure")
@@ -102,4 +107,5 @@ def _held_out_errors(world: WorldModel, sampler: Sampler, generator: torch.Gener
     tasks = sampler.tasks(CHECKED_TASKS, generator)
     z, rows = world.encode(sampler.rows(tasks, 128, generator)), sampler.held_out_rows(tasks, 128, generator)
     errors = {"held_out_error": z, "wrong_task_error": z.roll(1, 0)}
-    return {name: world.errors(rows, own).square().mean().item() for name, own in errors.items()}
+    outputs = world.domain.obs_size + world.domain.has_rewards
+    return {name: world.errors(rows, own)[..., :outputs].square().mean().item() for name, own in errors.items()}
