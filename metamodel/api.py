@@ -27,17 +27,19 @@ def train(
     out: str | os.PathLike,
     *,
     data: str | os.PathLike | Sequence[Mapping[str, ArrayLike]] | Any = None,
+    start: str | os.PathLike | None = None,
     workers: int = 0,
     ray_address: str | None = None,
     device: str = "cpu",
     allow_pickle: bool = False,
     quiet: bool = False,
+    tensorboard: bool = False,
     **settings: Any,
 ) -> Trained:
     """`metamodel train` from Python. `data` is a path, a data frame, or for each task a mapping of arrays or a frame.
 
-    `settings` are those of a config file, with a dict for a section: `env="point_goal", model={"updates": 500}`,
-    or `columns={"obs": [...], "action": [...]}` for tables.
+    `start` is a finished run to fine-tune, as `--from` is. `settings` are those of a config file, with a dict for a
+    section: `env="point_goal", model={"updates": 500}`, or `columns={"obs": [...], "action": [...]}` for tables.
     """
     from .report.page import try_report
     from .run import pipeline
@@ -45,7 +47,9 @@ def train(
 
     arrays = None if isinstance(data, str | os.PathLike) else data
     source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(_path("data", data))}
-    folder, resources = _path("out", out), pipeline.Resources(workers, ray_address, device, quiet)
+    source |= {} if start in (None, "") else {"start": str(_path("start", start))}
+    folder = _path("out", out)
+    resources = pipeline.Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
     pipeline.train(resumed_config(folder, settings, source), folder, resources, arrays, allow_pickle)
     try_report(folder)
     return load(folder, device)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from .config_files import TRAINED, Table, assignments, build_config, overlay, re
 from .errors import MetamodelError
 from .flags import Collect, Configured, Envs, Evaluate, Report, Study, Train
 from .progress import Progress
-from .report.terminal import print_families, print_results, print_sheets
+from .report.prediction_tables import prediction_sheets
+from .report.tables import Sheet
+from .report.terminal import print_families, print_results, print_sheets, result_sheets
 from .run import pipeline
+from .run.folder import stored_config
 from .run.memory import check_memory
 from .run.sources import relocated, resumed_config, run_config
 from .storage import read_json, replacing, sole_writer, write_json
@@ -25,22 +29,32 @@ EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
 
 def train(flags: Train) -> None:
     given = _given(seed=flags.seed, method=flags.method, data=flags.data and str(flags.data))
-    given |= _given(model_free=flags.model_free or None, quality=flags.quality)
+    given |= _given(model_free=flags.model_free or None, quality=flags.quality, start=flags.start and str(flags.start))
     tables = *_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)}
     config = run_config(*tables)
+    if config.start and not flags.out:
+        raise MetamodelError("--from needs --out, the new run's folder")
     _find_users_modules(config)
     folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or _data_name(config))
-    resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device)
+    resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device, tensorboard=flags.tensorboard)
     pipeline.train(resumed_config(folder, *tables), folder, resources, allow_pickle=flags.allow_pickle)
     _show_finished(folder)
 
 
 def evaluate(flags: Evaluate) -> None:
     changes, out = assignments(flags.set), flags.out or flags.run
-    if changes and out.resolve() == flags.run.resolve():
+    keys = [key for change in changes for key in change if not (flags.data and key == "columns")]
+    if keys and out.resolve() == flags.run.resolve():
         raise MetamodelError("--set needs --out, so that a run's results always match its config.toml")
-    if fixed := [key for change in changes for key in change if key not in EVALUATION_SECTIONS]:
+    if fixed := [key for key in keys if key not in EVALUATION_SECTIONS]:
         raise MetamodelError(f"{fixed[0]} cannot change after training; {', '.join(EVALUATION_SECTIONS)} can")
+    if flags.data:
+        if flags.planner or flags.video or flags.episodes is not None:
+            raise MetamodelError("--data scores predictions alone; --planner, --episodes and --video need a simulator")
+        config = overlay(stored_config(flags.run), *changes)
+        scores = pipeline.evaluate_on_logs(flags.run, out, config, flags.data, flags.allow_pickle)
+        _show_finished(out, prediction_sheets({str(flags.data): scores}))
+        return
     config = overlay(relocated(flags.run), *changes, {"evaluation": _given(episodes=flags.episodes)})
     _find_users_modules(config)
     if flags.video:
@@ -125,11 +139,12 @@ def envs(flags: Envs) -> None:
     print_families()
 
 
-def _show_finished(folder: Path) -> None:
+def _show_finished(folder: Path, sheets: Sequence[Sheet] = ()) -> None:
+    """Prints `sheets`, or else all the results."""
     from .report.page import try_report
 
     page = try_report(folder)
-    print_results(read_json(folder / pipeline.RESULTS_FILE))
+    print_sheets(*sheets or result_sheets(read_json(folder / pipeline.RESULTS_FILE)))
     if page:
         print(f"report: {page}")
 
@@ -141,8 +156,9 @@ def _data_name(config: Config) -> str:
 
 def _tables(flags: Configured) -> list[Table]:
     file = read_table(flags.config) if flags.config else {}
-    if isinstance(file.get("data"), str) and file["data"] and flags.config:
-        file["data"] = str(flags.config.parent / Path(file["data"]).expanduser())
+    for key in ("data", "start"):
+        if isinstance(file.get(key), str) and file[key] and flags.config:
+            file[key] = str(flags.config.parent / Path(file[key]).expanduser())
     return [file, *assignments(flags.set), _given(env=flags.env, split=flags.split, preset=flags.preset)]
 
 

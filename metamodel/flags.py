@@ -53,12 +53,16 @@ class Train(Configured):
     """Learn from one checkpoint's worth of the collector's logs; `all` of them if not given."""
     data: Path | None = None
     """Your own logs (a table, or a folder of tables or arrays), or a folder written by `collect`."""
+    start: Annotated[Path | None, tyro.conf.arg(name="from", metavar="RUN")] = None
+    """A finished run, whose model is fine-tuned on the new data. Needs --out."""
     allow_pickle: bool = False
     """Read pickled files in --data. They can run any code, so trust them first."""
     episodes: int | None = None
     """Real episodes that the few-shot agent learns from."""
     device: str = "cpu"
     """Where the model and the policy learn, such as cuda."""
+    tensorboard: bool = False
+    """Also write the learning curves for TensorBoard, in OUT/tensorboard."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,15 +77,20 @@ class Collect(Configured):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluate(Placed):
-    """Score a trained run again, and update its results and report."""
+    """Score a trained run again, or on new logs, and update its results and report."""
 
     run: tyro.conf.Positional[Path]
+    data: Path | None = None
+    """Score its predictions on these logs, beside three baselines. No simulator is needed."""
+    allow_pickle: bool = False
+    """Read pickled files in --data. They can run any code, so trust them first."""
     planner: Planner | None = None
     """Score this planner alone."""
     episodes: int | None = None
     """Real episodes that the few-shot agent learns from."""
     set: Assignments = field(default_factory=list)
-    """Change one setting under adapt, mpc, guided or evaluation. Needs --out. Repeatable."""
+    """Change one setting under adapt, mpc, guided or evaluation. Needs --out. Repeatable.
+    With --data, also one under columns."""
     out: Path | None = None
     """Write the results here and leave the run's own as they are."""
     video: bool = False

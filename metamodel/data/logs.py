@@ -49,6 +49,11 @@ class Logs:
     def task_count(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def widths(self) -> tuple[int, int]:
+        """Of an observation and of an action."""
+        return self.data.obs.shape[1], self.data.action.shape[1]
+
     def task(self, index: int) -> Transitions:
         return self.data.rows(slice(int(self.offsets[index]), int(self.offsets[index + 1])))
 

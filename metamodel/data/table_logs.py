@@ -26,10 +26,11 @@ def read_tables(
 ) -> tuple[Logs, list[str], ColumnSettings]:
     """The logs, their tasks' names in natural order, and the columns by their full names.
 
-    If `columns` are `inherited` from a run, tables without its task column are a task each.
+    If `columns` are `inherited` from a run, the tables may lack its task and reward columns.
     """
-    if inherited and not any(has_column(table.headers, columns.task) for table in tables):
-        columns = replace(columns, task="")
+    for role in ("task", "reward") if inherited else ():
+        if not any(has_column(table.headers, getattr(columns, role)) for table in tables):
+            columns = replace(columns, **{role: ""})  # type: ignore[arg-type]
     places = [find_columns(table.source, table.headers, columns) for table in tables]
     named = spelled_out(tables[0].headers, places[0])
     for table, own in zip(tables, places, strict=True):

@@ -20,6 +20,8 @@ from .model_plots import (
     task_space_figure,
     warning_figure,
 )
+from .prediction_plots import errors_figure, paths_figure
+from .prediction_tables import column_sheet, horizon_sheet, title
 from .return_plots import few_shot_figure, returns_figure, shown_rows
 from .tables import controls_sheet, model_sheet, number, ranges_text, representation_sheet, returns_sheet
 
@@ -29,7 +31,7 @@ REPORT_FILE = "report.html"
 def write_report(folder: Path) -> Path:
     results, metrics = read_json(folder / "results.json"), read_metrics(folder / "metrics.jsonl")
     config = folder / "config.toml"
-    data = read_table(config).get("data", "") if config.exists() else ""
+    settings = read_table(config) if config.exists() else {}
     return write_page(
         folder,
         "run",
@@ -41,8 +43,12 @@ def write_report(folder: Path) -> Path:
         controls=controls_sheet(results),
         model=model_sheet(results),
         representation=representation_sheet(results),
+        predictions=[
+            (title(name), scores, column_sheet(name, scores), horizon_sheet(name, scores))
+            for name, scores in results.get("predictions", {}).items()
+        ],
         images=_images(results, metrics),
-        facts=_facts(results, metrics, data),
+        facts=_facts(results, metrics, settings),
         config=config.read_text(encoding="utf-8") if config.exists() else "",
         number=number,
     )
@@ -78,10 +84,12 @@ def _images(results: Results, metrics: Metrics) -> dict[str, str]:
         "behaviour": behaviour_figure(results),
         "learning": learning_figure(metrics),
     }
+    for place, scores in enumerate(results.get("predictions", {}).values(), start=1):
+        figures |= {f"paths_{place}": paths_figure(scores), f"errors_{place}": errors_figure(scores)}
     return {name: data_uri(figure) for name, figure in figures.items() if figure}
 
 
-def _facts(results: Results, metrics: Metrics, data: str) -> Mapping[str, str]:
+def _facts(results: Results, metrics: Metrics, settings: Mapping[str, Any]) -> Mapping[str, str]:
     ranges, structure = results.get("ranges", {}), results["structure"]
     validation = ", ".join(
         f"{key.removesuffix('_return')} {number(value, '.1f')}"
@@ -92,7 +100,8 @@ def _facts(results: Results, metrics: Metrics, data: str) -> Mapping[str, str]:
     )
     reward = structure["reward"] if structure and results.get("has_rewards", True) else "none was logged"
     facts = {
-        "Data": data,
+        "Data": settings.get("data", ""),
+        "Fine-tuned from": settings.get("start", ""),
         "Training range": ranges_text(ranges.get("train", {})),
         **{f"Range of task_{name}": ranges_text(box) for name, box in ranges.items() if name != "train"},
         "Training tasks": str(len(results["tasks"]["train"]["coordinates"])) if structure else "",

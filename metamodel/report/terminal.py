@@ -9,11 +9,17 @@ from rich.table import Table
 
 from ..envs import Split
 from ..envs.registry import FAMILIES, find_family
+from .prediction_tables import prediction_sheets
 from .tables import Sheet, controls_sheet, model_sheet, ranges_text, representation_sheet, returns_sheet
 
 
 def print_results(results: Mapping[str, Any]) -> None:
-    print_sheets(returns_sheet(results), controls_sheet(results), model_sheet(results), representation_sheet(results))
+    print_sheets(*result_sheets(results))
+
+
+def result_sheets(results: Mapping[str, Any]) -> list[Sheet]:
+    sheets = [sheet(results) for sheet in (returns_sheet, controls_sheet, model_sheet, representation_sheet)]
+    return sheets + prediction_sheets(results.get("predictions", {}))
 
 
 def print_sheets(*sheets: Sheet) -> None:

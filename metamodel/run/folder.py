@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from ..storage import Tensors, read_tensors, sole_writer, write_tensors, write_t
 from ..train.rounds import Checkpoint, History
 from ..train.stages import DEPENDS_ON, stage_key
 from ..versions import FORMAT_VERSION
+from .tensorboard import Curves
 
 COLLECTED = "collected-"  # starts the fingerprint of a folder that `collect` wrote
 
@@ -28,6 +31,19 @@ class Run:
         self.progress = Progress(folder / "log.txt", quiet)
         self._metrics: dict[str, History] = {}
         self._chores: list[Callable[[], None]] = []
+        self._curves: Curves | None = None
+
+    @contextmanager
+    def charting(self) -> Iterator[None]:
+        """Write the curves for TensorBoard too, starting with those that are stored."""
+        self._curves, path = Curves(self.folder / "tensorboard"), self.folder / "metrics.jsonl"
+        try:
+            entries = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+            for stage, some in groupby(entries, itemgetter("stage")):
+                self._curves.extend(stage, list(some))
+            yield
+        finally:
+            self._curves.writer.close()
 
     @contextmanager
     def tending(self, chore: Callable[[], None]) -> Iterator[None]:
@@ -57,6 +73,8 @@ class Run:
             for entry in entries
         ]
         write_text(self.folder / "metrics.jsonl", "".join(lines))
+        if self._curves:
+            self._curves.extend(stage, history)
 
     def finish(self) -> None:
         if self.unfinished.exists():
@@ -96,19 +114,21 @@ def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | N
         elif changed := list(differences(asdict(_as_moved(stored_config(folder), config)), asdict(config))):
             if len(changed) == 1 and changed[0].startswith("data_fingerprint"):
                 modules = [f"the module of {name}" for name in (config.env, config.method) if ":" in name]
-                source = " or ".join(filter(None, [config.data, *modules]))
+                source = " or ".join(filter(None, [config.data, config.start, *modules]))
                 raise MetamodelError(f"{source} has changed since the run in {folder} began; choose another --out")
             more = f" (and {len(changed) - 3} more)" if len(changed) > 3 else ""
             raise MetamodelError(
                 f"{folder} holds a run with another config: {'; '.join(changed[:3])}{more}. Choose another --out"
             )
-        elif stored_config(folder).data != config.data:
+        elif (stored_config(folder).data, stored_config(folder).start) != (config.data, config.start):
             write_text(folder / "config.toml", config_text(config))
         yield Run(folder, config, quiet, stages)
 
 
 def _as_moved(stored: Config, asked: Config) -> Config:
     """Data is known by its fingerprint, wherever it lies. Version 1 took none of a folder that `collect` wrote."""
+    if stored.start and asked.start:  # the fingerprint covers that run's model too
+        stored = replace(stored, start=asked.start)
     if not (stored.data and asked.data):
         return stored
     is_earlier = (

@@ -1,10 +1,11 @@
 """The main job, from nothing to results. Every stage takes up where an interrupted run left it."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from textwrap import shorten
 
 import torch
 
@@ -17,9 +18,10 @@ from ..data.doubts import ReadingWarning, noting_doubts, summary
 from ..data.logs import Logs, Transitions
 from ..data.sampler import Sampler, episode_returns, sample_episodes
 from ..errors import MetamodelError
+from ..eval.prediction import score_predictions
 from ..eval.protocol import evaluate, task_set
 from ..eval.results import Results, assemble, merge_rows
-from ..eval.trials import model_records
+from ..eval.trials import Record, model_records
 from ..eval.validate import calibrate, validate
 from ..meta_model import MODEL_FILE, MetaModel
 from ..methods.backbone import Backbone
@@ -33,7 +35,19 @@ from ..train.stages import duration_text, learning_seconds
 from ..workers import Workers, open_workers
 from .folder import Run, open_run, stored_config
 from .memory import check_memory
-from .sources import HeldOut, InMemory, fingerprint, hold_out_tasks, open_dataset, own_logs, users_package
+from .sources import (
+    HeldOut,
+    InMemory,
+    fingerprint,
+    held_out_places,
+    hold_out_tasks,
+    open_dataset,
+    own_logs,
+    read_new,
+    users_package,
+)
+from .start import check_fits, load_model, starting_model, with_rehearsal
+from .tensorboard import require_tensorboard
 
 RESULTS_FILE = "results.json"
 WATCHED_TASKS = 10
@@ -52,6 +66,7 @@ class Resources:
     """Of datasets, if not the user's."""
     stages: Path | None = None
     """Where runs share their finished stages of learning."""
+    tensorboard: bool = False
 
     @contextmanager
     def open(self, *configs: Config) -> Iterator[Workers]:
@@ -70,20 +85,30 @@ def train(
 ) -> Results:
     device, dataset = usable_device(resources.device), open_dataset(config, resources.cache)
     find_objective(config.method)
+    if resources.tensorboard:
+        require_tensorboard()
+    start = starting_model(config, folder) if config.start else None
     with noting_doubts() as doubts:
         own = own_logs(config, dataset, in_memory, allow_pickle)
     logs, config = (own.logs, replace(config, columns=own.columns)) if own else (None, config)
     what_was_read = summary(logs) if logs else ""
-    if dataset:
-        check_memory(config, *dataset.sizes)
-    elif logs:
-        check_memory(config, logs.data.obs.shape[1], logs.data.action.shape[1])
-    config = replace(config, data_fingerprint=fingerprint(config, logs, dataset))
-    held_out: list[Transitions] = []
-    if logs and not dataset:
-        logs, held_out = hold_out_tasks(logs, config.tasks.seed)
+    widths = logs.widths if logs else dataset.sizes if dataset else (0, 0)
+    check_memory(config, *widths)
+    if start:
+        check_fits(start, config.data or config.env, widths, not logs or logs.has_rewards)
+    config = replace(config, data_fingerprint=fingerprint(config, logs, dataset, start))
+    held_out: dict[str, Transitions] = {}
+    if own and not dataset:
+        names = [own.names[place] for place in held_out_places(len(own.names), config.tasks.seed)]
+        logs, spared = hold_out_tasks(own.logs, config.tasks.seed)
+        held_out = dict(zip(names, spared, strict=True))
+        what_was_read += f"; held out: {shorten(', '.join(names), 200)}" * bool(names)
 
-    with resources.open(config) as workers, open_run(folder, config, resources.quiet, resources.stages) as run:
+    with (
+        resources.open(config) as workers,
+        open_run(folder, config, resources.quiet, resources.stages) as run,
+        run.charting() if resources.tensorboard else nullcontext(),
+    ):
         if (folder / RESULTS_FILE).exists():
             load_trained(folder)  # a damaged model must not pass for a finished run
             run.finish()  # in case it was stopped just after writing its results
@@ -94,23 +119,55 @@ def train(
         if config.preset == "paper":
             run.progress.say(f"learning will take roughly {duration_text(learning_seconds(config))} on this CPU")
         if not (folder / MODEL_FILE).exists():
-            _learn(run, logs, dataset, workers, resources, device).save(folder / MODEL_FILE)
+            _learn(run, logs, dataset, start, workers, resources, device).save(folder / MODEL_FILE)
         elif dataset:
             complete(dataset, workers, run.progress)
         model = load_trained(folder)
         if dataset:
-            records = evaluate(run, model, dataset, workers, config.evaluation.planners)
+            results = assemble(model, dataset, evaluate(run, model, dataset, workers, config.evaluation.planners))
         elif held_out and isinstance(model, MetaModel):
-            pairs = HeldOut.of(held_out, max(HELD_OUT_PAIRS, len(held_out)), torch_rng(config.seed, "held out"))
-            estimates = [*map(model.infer, pairs.contexts)]
-            wrong = [*estimates[1:], estimates[0]] if len(held_out) > 1 else []
-            records = {"held_out": model_records(model, estimates, wrong, pairs.probes, pairs.contexts)}
+            results = assemble(model, None, {"held_out": _held_out_records(model, list(held_out.values()))})
+            results["predictions"] = {"held_out": _predictions(run, model, held_out)}
         else:
-            records = {}
-        results = assemble(model, dataset, records) | {"seconds": run.progress.seconds, "warnings": doubts}
+            results = assemble(model, None, {})
+        results |= {"seconds": run.progress.seconds, "warnings": doubts}
         write_json(folder / RESULTS_FILE, results)
         run.finish()
     return results
+
+
+def evaluate_on_logs(folder: Path, out: Path, config: Config, data: Path, allow_pickle: bool) -> Results:
+    """Score the predictions of the model in `folder` on `data`, and add those scores to the results in `out`."""
+    model, in_place = load_model(folder, "predict with"), out.resolve() == folder.resolve()
+    if in_place and not (folder / RESULTS_FILE).exists():
+        raise MetamodelError(f"{folder} is not finished: run its train command again, or give --out")
+    with noting_doubts() as doubts:
+        logs, names, columns = read_new(data, config, allow_pickle)
+    check_fits(model, str(data), logs.widths)
+    what_was_read = summary(logs)
+    if model.world.domain.has_rewards and not logs.has_rewards:  # to a context, NaN is a reward that is not known
+        logs.data.reward.fill_(torch.nan)
+    model = replace(model, config=replace(config, columns=columns))
+    recorded = stored_config(folder) if in_place else replace(config, columns=stored_config(folder).columns)
+    with Resources().open(config), open_run(out, recorded) as run:
+        _say_what_was_read(run, what_was_read, doubts, quiet=False)
+        scores = _predictions(run, model, dict(zip(names, logs.tasks(), strict=True))) | {"warnings": doubts}
+        results = read_json(out / RESULTS_FILE) if (out / RESULTS_FILE).exists() else assemble(model, None, {})
+        results["predictions"] = results.get("predictions", {}) | {str(data): scores}
+        write_json(out / RESULTS_FILE, results)
+    return scores
+
+
+def _predictions(run: Run, model: MetaModel, tasks: Mapping[str, Transitions]) -> Results:
+    with run.progress.stage("predictions", len(tasks)) as advance:
+        return score_predictions(model, tasks, advance)
+
+
+def _held_out_records(model: MetaModel, tasks: Sequence[Transitions]) -> list[Record]:
+    pairs = HeldOut.of(tasks, max(HELD_OUT_PAIRS, len(tasks)), torch_rng(model.config.seed, "held out"))
+    estimates = [*map(model.infer, pairs.contexts)]
+    wrong = [*estimates[1:], estimates[0]] if len(tasks) > 1 else []
+    return model_records(model, estimates, wrong, pairs.probes, pairs.contexts)
 
 
 def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Planner], resources: Resources) -> Results:
@@ -118,7 +175,9 @@ def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Plann
     model, dataset = replace(load_trained(folder), config=config), open_dataset(config)
     check_planners(config, planners)
     if dataset is None:
-        raise MetamodelError(f"{folder} was trained without --env, so there is no environment to evaluate it in")
+        raise MetamodelError(
+            f"{folder} was trained without --env, so there is no environment to evaluate it in; give logs as --data"
+        )
     check_memory(config, *dataset.sizes, learns=False)
     in_place = out.resolve() == folder.resolve()
     if in_place and not (folder / RESULTS_FILE).exists():
@@ -156,7 +215,13 @@ def _say_what_was_read(run: Run, what: str, doubts: list[str], quiet: bool) -> N
 
 
 def _learn(
-    run: Run, own: Logs | None, dataset: Dataset | None, workers: Workers, resources: Resources, device: torch.device
+    run: Run,
+    own: Logs | None,
+    dataset: Dataset | None,
+    start: MetaModel | None,
+    workers: Workers,
+    resources: Resources,
+    device: torch.device,
 ) -> Trained:
     config, on_cluster = run.config, resources.ray_address and device.type == "cpu"
     with ExitStack() as meanwhile:
@@ -169,7 +234,10 @@ def _learn(
         assert logs is not None  # a config names a family, data or both
         run.set_metrics("data", _data_curve(logs) if logs.has_rewards else [])
         watched = dataset.benchmark.tasks["train"][:WATCHED_TASKS] if dataset and not own else None
-        data = TrainingData(logs, dataset.benchmark.family if dataset else None, watched)
+        logs = with_rehearsal(logs, start) if start else logs
+        data = TrainingData(
+            logs, dataset.benchmark.family if dataset else None, watched, start.world if start else None
+        )
         learned = learn_on_workers(run, data, workers) if on_cluster else learn(run, data, device)
     run.share_stages()
     if isinstance(learned, Backbone):

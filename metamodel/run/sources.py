@@ -21,10 +21,13 @@ from ..data.table_logs import read_tables
 from ..envs import Family
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
+from ..meta_model import MetaModel
 from ..seeds import torch_rng
+from ..storage import read_tensors
 from ..train.stages import planned_updates
 from .agreement import check_agreement
 from .folder import COLLECTED, stored_config
+from .start import inherited_settings
 
 InMemory = Any  # a data frame, or for each task a data frame or a mapping of arrays
 FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
@@ -33,6 +36,9 @@ HELD_OUT_SHARE = 0.2
 
 def run_config(*tables: Table) -> Config:
     """The config that these tables ask for. A folder written by `collect` brings the settings that made it."""
+    if start := build_config(*tables).start:
+        folder = Path(start).expanduser().resolve()
+        tables = (inherited_settings(folder), *tables, {"start": str(folder)})
     config = build_config(*tables)
     if not (config.env or config.data):
         raise MetamodelError("give --env (see `metamodel envs`) or --data")
@@ -132,6 +138,14 @@ def read_own(
     return own
 
 
+def read_new(data: Path, config: Config, allow_pickle: bool) -> OwnLogs:
+    """Logs to test the model of `config` on."""
+    if not is_collected(str(data)):
+        return read_own(data, config.columns, allow_pickle, new=True)
+    logs = Logs.from_tensors(read_tensors(data / LOGS_FILE, "logs")[0])
+    return OwnLogs(logs, [f"task {index}" for index in range(logs.task_count)], config.columns)
+
+
 def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None, allow_pickle: bool) -> OwnLogs | None:
     """Those that a run is to learn from."""
     if not config.data or is_collected(config.data):
@@ -145,8 +159,7 @@ def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None
         needs = "--env" if dataset else "a model-free run" if config.model_free else config.method
         raise MetamodelError(f"{source} has no rewards, which {needs} needs; the default method without --env does not")
     if family and dataset:
-        widths = own.logs.data.obs.shape[1], own.logs.data.action.shape[1]
-        if widths != dataset.sizes:
+        if (widths := own.logs.widths) != dataset.sizes:
             raise MetamodelError(
                 f"the data's observations and actions are {widths} wide, and {config.env}'s {dataset.sizes}"
             )
@@ -154,13 +167,15 @@ def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None
     return own
 
 
-def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None) -> str:
-    """Stands for what can change under the same config: the user's logs, and the code of their family or objective."""
+def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, start: MetaModel | None = None) -> str:
+    """Stands for what can change under the same config: the user's logs, their code, and the model gone on from."""
     parts: list[Any] = [column.contiguous().numpy().data for column in logs.tensors().values()] if logs else []
     if dataset and users_package(config.env) and not config.data:
         parts.append(dataset.key.encode())
     if users_package(config.method):
         parts.append(inspect.getsource(import_module(config.method.partition(":")[0])).encode())
+    if start:
+        parts += [weights.numpy().tobytes() for weights in start.world.parameters()]
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)

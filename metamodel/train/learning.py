@@ -37,11 +37,13 @@ class TrainingData:
     family: Family | None
     watched_tasks: np.ndarray | None
     """The first few training tasks, in which the policy's learning curve is measured."""
+    start: WorldModel | None = None
+    """The model to go on from."""
 
 
 def learn(run: Journal, data: TrainingData, device: torch.device) -> Learned:
     config, encoder = run.config, None
-    if not trains_jointly(config):
+    if not trains_jointly(config) and not data.start:
         domain, logs = domain_of(config, data.logs, data.family).to(device), data.logs.to(device)
         if objective := find_objective(config.method):
             encoder = learn_encoder(run, objective, domain, logs)
@@ -49,7 +51,7 @@ def learn(run: Journal, data: TrainingData, device: torch.device) -> Learned:
             return learn_backbone(run, domain, encoder, logs).cpu()
         if "actor-critic" in planned_updates(config):  # for the sake of the encoder, which learns with it
             learn_backbone(run, domain, encoder, logs)
-    world, space = learn_model(run, data.logs, data.family, device, encoder)
+    world, space = learn_model(run, data.logs, data.family, device, encoder, data.start)
     policy = learn_policy(run, world, space, data.logs, _watcher(data, space))
     return world.cpu(), space.cpu(), policy.cpu()
 

@@ -1,5 +1,7 @@
 """From logs to a frozen meta-model and its task space."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,7 @@ from ..seeds import torch_rng
 from .losses import unicorn_ss_loss
 from .rounds import Journal, cosine_schedule, train_in_rounds
 from .soap import Soap
+from .stages import trains_jointly
 from .structure import choose_structure, probe_errors
 
 WARM_UP = 100  # updates
@@ -43,16 +46,17 @@ class Trainer(nn.Module):
 
 
 def learn_model(
-    run: Journal, logs: Logs, family: Family | None, device: torch.device, encoder: Encoder | None = None
+    run: Journal,
+    logs: Logs,
+    family: Family | None,
+    device: torch.device,
+    encoder: Encoder | None = None,
+    start: WorldModel | None = None,
 ) -> tuple[WorldModel, TaskSpace]:
     """With a frozen `encoder`, the model is trained on its z. Otherwise the two are trained together."""
     seed, settings, domain = run.config.seed, run.config.model, domain_of(run.config, logs, family)
-    structure = _structure(run, domain, logs)
-    world = WorldModel(domain, structure, settings, torch_rng(seed, "model weights")).to(device)
+    world = (_resumed(run.config, start, domain) if start else _untrained(run, domain, logs)).to(device)
     world.encoder = encoder or world.encoder
-    if not domain.has_rewards:  # it is never trained, and predicts the logs' zeros
-        for weights in world.rewards.parameters():
-            nn.init.zeros_(weights)
     sampler = Sampler(logs.to(device), settings.held_out)
     trainer = Trainer(world, settings)
 
@@ -66,7 +70,7 @@ def learn_model(
 
     train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam)
     world.requires_grad_(False).zero_grad()
-    if structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
+    if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
     generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
     z = torch.cat([world.encode(sampler.rows(some, 2048, generator)) for some in tasks.split(CHECKED_TASKS)])
@@ -81,6 +85,32 @@ def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
         (torch.from_numpy(obs), torch.from_numpy(action)) for obs, action in family.symmetries() if use_symmetries
     ]
     return Domain.of(logs.data, generator, action_bounds(family), family.alive_between, symmetries)
+
+
+def _untrained(run: Journal, domain: Domain, logs: Logs) -> WorldModel:
+    generator = torch_rng(run.config.seed, "model weights")
+    world = WorldModel(domain, _structure(run, domain, logs), run.config.model, generator)
+    if not domain.has_rewards:  # that head is never trained, and predicts the logs' zeros
+        for weights in world.rewards.parameters():
+            nn.init.zeros_(weights)
+    return world
+
+
+def _resumed(config: Config, start: WorldModel, seen: Domain) -> WorldModel:
+    """The weights and scales of `start`, not yet calibrated, with its limits widened to take in what is now `seen`."""
+    domain = deepcopy(start.domain)
+    for name in ("obs", "action"):
+        for end, wider in (("low", torch.minimum), ("high", torch.maximum)):
+            setattr(domain, f"{name}_{end}", wider(*(each.get_buffer(f"{name}_{end}") for each in (domain, seen))))
+    domain.moving = domain.moving.maximum(seen.moving)
+    if not domain.can_end:
+        domain.learns_termination = seen.learns_termination
+    world = WorldModel(domain, start.structure, config.model, torch.Generator(), bool(start.encoder.attention))
+    for name, part in world.named_children():
+        if part is not domain:
+            part.load_state_dict(start.get_submodule(name).state_dict())
+    world.encoder.requires_grad_(trains_jointly(config))
+    return world
 
 
 def _structure(run: Journal, domain: Domain, logs: Logs) -> Structure:

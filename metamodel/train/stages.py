@@ -28,7 +28,7 @@ def trains_jointly(config: Config) -> bool:
 
 
 def planned_updates(config: Config) -> dict[str, int]:
-    objective, stages = find_objective(config.method), {}
+    objective, stages = None if config.start else find_objective(config.method), {}  # that run's encoder is kept
     if objective and objective.has_loss and not trains_jointly(config):
         stages["encoder"] = config.model.updates
     if backbone := BACKBONES.get(config.method):
