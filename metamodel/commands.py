@@ -69,8 +69,9 @@ def evaluate(flags: Evaluate) -> None:
 
 
 def collect(flags: Collect) -> None:
-    began = (flags.out / MANIFEST).exists() and collected_with(flags.out)["collect"]["policies"] == "trained"
-    config = build_config(TRAINED if began else {}, *_tables(flags))
+    began = collected_with(flags.out) if (flags.out / MANIFEST).exists() else None
+    was_trained = began and began["collect"]["policies"] == "trained"
+    config = build_config(TRAINED | {"level_off": began["level_off"]} if began and was_trained else {}, *_tables(flags))
     if not config.env:
         raise MetamodelError("collect needs --env (see `metamodel envs`)")
     _find_users_modules(config)

@@ -15,7 +15,7 @@ from ..storage import Tensors, nested, read_tensors, section, write_json, write_
 from ..workers import Workers
 from .behaviour import reference_returns, roll_out
 from .dataset import MANIFEST, REMEDY, Dataset
-from .sac import SacJob, train_stage
+from .sac import BUDGET_SHARE, SacJob, train_stage
 from .shipped import behaviour_path, read_checkpoints
 
 JOB_ENVS = 50  # simulators in one job; fixed, so that the logs do not depend on the number of workers
@@ -90,7 +90,10 @@ class _Training:
 
     def __init__(self, dataset: Dataset, names: Sequence[str], start: Tensors, workers: Workers) -> None:
         self.dataset, self.workers = dataset, workers
-        self.jobs, self.stages = {name: dataset.job(name) for name in names}, dict.fromkeys(names, 0)
+        # Where the behaviour policy needed only a part of its budget, the oracles get that part of theirs.
+        share, jobs = float(start.get(BUDGET_SHARE, 1)), map(dataset.job, names)
+        self.jobs = {job.name: replace(job, steps=round(share * job.steps)) for job in jobs}
+        self.stages = dict.fromkeys(names, 0)
         for name, job in self.jobs.items():
             state = start
             if path := dataset.shipped_path(name):
@@ -107,7 +110,7 @@ class _Training:
         return all(self.stages[name] == job.stages for name, job in self.jobs.items())
 
     def take(self, name: str, state: Tensors) -> None:
-        stage = self.stages[name] = self.stages[name] + 1
+        stage = self.stages[name] = self.jobs[name].stages if BUDGET_SHARE in state else self.stages[name] + 1
         if stage < self.jobs[name].stages:
             self.workers.submit(name, _advance, self.jobs[name], stage, state)
             write_tensors(_unfinished_path(self.dataset, name), "collector", state, {"stage": stage})
@@ -121,6 +124,8 @@ class _Training:
             for name, state in self.workers.results():
                 self.take(name, state)
                 advance(self.jobs[name].stage_length)
+                if BUDGET_SHARE in state:
+                    progress.say(f"{title}: levelled off, and stopped after {state[BUDGET_SHARE]:.0%} of the steps")
 
 
 def _advance(job: SacJob, stage: int, state: Tensors) -> Tensors:

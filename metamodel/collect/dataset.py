@@ -33,7 +33,7 @@ from .sac import SacJob
 COLLECTOR_VERSION = 1  # raise it when the same settings come to give other data
 MANIFEST = "dataset.json"
 LOGS_FILE = "logs.safetensors"
-MANIFEST_KEYS = ("env", "split", "tasks", "collect")
+MANIFEST_KEYS = ("env", "split", "tasks", "collect", "level_off")
 REMEDY = "Delete that file to collect it again"
 
 
@@ -49,7 +49,10 @@ def collected_with(folder: Path) -> dict:
 
 def mismatches(folder: Path, config: Config) -> Iterator[str]:
     """Where `config` asks for other data than `folder` holds."""
-    return differences(_data_settings(overlay(Config(), collected_with(folder))), _data_settings(config))
+    held = overlay(Config(), collected_with(folder))
+    if held.collect.policies == "shipped":  # then nothing was trained, or could have levelled off
+        held = replace(held, level_off=config.level_off)
+    return differences(_data_settings(held), _data_settings(config))
 
 
 def _data_settings(config: Config) -> dict:
@@ -64,6 +67,7 @@ class Dataset:
             raise MetamodelError(str(error)) from error
         self.test_sets: list[str] = ["iid", *self.benchmark.split.test_ranges]
         self.is_shipped = config.collect.policies == "shipped"
+        self.levels_off = config.level_off and not self.is_shipped
         name = "".join(letter if letter.isalnum() else "_" for letter in config.env)
         # Trajectories drift apart between MuJoCo's versions, so one's logs are not another's.
         self.folder = folder or (cache or cache_root()) / f"{name}-{self.key}-mujoco{version('mujoco')}"
@@ -82,7 +86,8 @@ class Dataset:
         if self.is_shipped:
             settings = replace(settings, learner=replace(settings.learner, width=shipped.WIDTH))
         stages = settings.checkpoints if name == "train" else min(shipped.ORACLE_CHECKPOINTS, settings.checkpoints)
-        return SacJob(name, benchmark.family, benchmark.tasks[name], benchmark.features(name), settings, steps, stages)
+        tasks, level_off = (benchmark.tasks[name], benchmark.features(name)), name == "train" and self.levels_off
+        return SacJob(name, benchmark.family, *tasks, settings, steps, stages, level_off)
 
     def shipped_path(self, name: str) -> Path | None:
         """The file in the package that has a set's policies, if any."""
@@ -134,6 +139,7 @@ class Dataset:
     @cached_property
     def key(self) -> str:
         settings = identity(self.config)["collect"] | {"oracle_steps": 0, "ood_oracle_steps": 0}
+        settings |= {"level_off": True} if self.levels_off else {}
         family = type(self.benchmark.family)
         # A user's own family is likely to be edited between runs.
         source = "" if family.__module__.startswith("metamodel.") else inspect.getsource(inspect.getmodule(family))  # type: ignore[arg-type]

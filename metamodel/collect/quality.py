@@ -23,14 +23,15 @@ def cut_by_quality(logs: Logs, job: SacJob, quality: Quality) -> Cut:
     """
     if quality == "all":
         return Cut(logs, list(range(job.stages)))
-    rows = Transitions(*(column.unflatten(0, (-1, job.stages, job.stage_length)) for column in logs.data))
+    length = logs.data.size // (len(job.env_tasks) * job.stages)  # under the job's own, if it levelled off
+    rows = Transitions(*(column.unflatten(0, (-1, job.stages, length)) for column in logs.data))
     returns = rows.reward.sum((0, 2)) / (rows.terminated | rows.truncated).sum((0, 2))
     medium = 1 + int((returns[1:-1] - (returns[0] + returns[-1]) / 2).abs().argmin())
     named = {"random": 0, "medium": medium, "expert": job.stages - 1}
     stages = list(named.values()) if quality == "mixed" else [named[quality]]
 
-    time = torch.arange(job.stage_length)
-    part = time * len(stages) // job.stage_length
+    time = torch.arange(length)
+    part = time * len(stages) // length
     kept = rows.rows((slice(None), torch.tensor(stages)[part], time))
     is_cut = torch.cat([part.diff() > 0, torch.tensor([True])])
     kept = kept._replace(truncated=(kept.truncated | is_cut) & ~kept.terminated)

@@ -2,6 +2,7 @@
 
 Training runs in stages. A stage is a pure function of the state before it, so it can run on any worker,
 be retried, and be saved; the policy after each stage is a behaviour checkpoint.
+If the returns level off, training ends early, and the checkpoints are spread evenly over the part that was run.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from ..config import CollectSettings
 from ..data.logs import Transitions
 from ..envs import Family
 from ..errors import MetamodelError
+from ..levelling import Budget
 from ..planners.policy import ActorCritic
 from ..planners.sac import SAC
 from ..seeds import numpy_rng, torch_rng
@@ -23,6 +25,8 @@ from .replay import Replay
 from .simulators import Simulators, action_bounds, random_actions, stack_steps
 
 MIN_ENVS = 20  # a few tasks each get several simulators, to keep the policy's batches worthwhile
+ROUNDS_A_STAGE = 15
+BUDGET_SHARE = "budget_share"  # in the last state of a job that levelled off: how much of its steps it took
 DIVERGED = "the behaviour policy diverged; lower collect.learner.learning_rate"
 
 
@@ -35,6 +39,7 @@ class SacJob:
     settings: CollectSettings
     steps: int
     stages: int
+    level_off: bool = False
 
     @property
     def env_tasks(self) -> np.ndarray:
@@ -46,6 +51,12 @@ class SacJob:
         """Steps of each simulator in a stage: whole episodes, where none ends early."""
         episode = self.family.episode_steps
         return episode * max(1, round(self.steps / (self.stages * len(self.env_tasks) * episode)))
+
+    @property
+    def round_length(self) -> int:
+        """Steps of each simulator between two looks at the returns: whole episodes, too."""
+        episode = self.family.episode_steps
+        return episode * ceil(self.stage_length / episode / ROUNDS_A_STAGE)
 
     def entropy(self, stage: int) -> float:
         """An oracle starts from a trained policy, so it starts half way down."""
@@ -106,22 +117,48 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
     replay.set_tasks(features)
     replay.add(known)
 
-    total = job.stages * length
-    while replay.added < replay.capacity:
+    total, actors = job.stages * length, nested("round", section("round", state))
+    budget = Budget(total, _mean_return(known, 0, job.family.episode_steps))
+
+    def record(step: int) -> None:
+        budget.record(step, _mean_return(replay.data, step - job.round_length, step), job.stages * job.round_length)
+        if budget.levelled_at:
+            learner.settings = settings.learner  # with the final entropy
+
+    for step in range(job.round_length, replay.added + 1, job.round_length) if job.level_off else ():
+        record(step)
+    while replay.added < min(replay.capacity, budget.end):
         replay.add(advance(explore()).rows((slice(None), None)))
         due = [(replay.added - lag) * len(envs) // settings.steps_per_update for lag in (0, 1)]
         for _ in range(due[0] - due[1]):
             batch = replay.sample(settings.learner.batch, settings.lookahead, settings.learner.discount, generator)
-            learner.update(batch, updates, generator, lr_factor=min(1, 0.1 + 3 * (1 - replay.added / total)))
+            lr_factor = min(1, 0.1 + 3 * (1 - replay.added / total)) * budget.annealing(replay.added)
+            learner.update(batch, updates, generator, lr_factor=lr_factor)
             updates += 1
+        if job.level_off and replay.added % job.round_length == 0:
+            record(replay.added)
+            actors |= nested(f"round.{replay.added}", _actor(net))
     if not net.actor.flat.isfinite().all():
         raise MetamodelError(DIVERGED)
-    replay.data.truncated[:, -1] = ~replay.data.terminated[:, -1]
+    logged = replay.data.rows((slice(None), slice(replay.added)))
+    logged.truncated[:, -1] = ~logged.terminated[:, -1]
 
-    return {
-        **nested("checkpoint", section("checkpoint", state)),
-        **nested(f"checkpoint.{stage}", {name: tensor.clone() for name, tensor in net.state_dict().items()}),
-        **nested("learner", learner.state_dict()),
-        **nested("replay", replay.data._asdict()),
-        "updates": torch.tensor(updates),
-    }
+    result = nested("learner", learner.state_dict()) | nested("replay", logged._asdict())
+    result["updates"] = torch.tensor(updates)
+    if replay.added == budget.end < total:
+        for index in range(job.stages):
+            result |= nested(f"checkpoint.{index}", section(f"round.{(index + 1) * budget.end // job.stages}", actors))
+        return result | {BUDGET_SHARE: torch.tensor(budget.end / total)}
+    result |= nested("checkpoint", section("checkpoint", state))
+    result |= nested(f"checkpoint.{stage}", {name: tensor.clone() for name, tensor in net.state_dict().items()})
+    return result | (actors if replay.added < total else {})
+
+
+def _mean_return(steps: Transitions, start: int, stop: int) -> float:
+    """For an episode, between those times of [envs, time]."""
+    steps = steps.rows((slice(None), slice(start, stop)))
+    return steps.reward.sum().item() / max(len(steps.reward), int((steps.terminated | steps.truncated).sum()))
+
+
+def _actor(net: ActorCritic) -> Tensors:
+    return {name: tensor.clone() for name, tensor in net.state_dict().items() if not name.startswith("critic")}

@@ -20,7 +20,7 @@ KEYS = [key for spellings in SPELLINGS.values() for key in spellings]
 
 
 def find_tasks(place: Path) -> list[StoredTask]:
-    """In a folder, or of one file. Files that hold none of the known arrays, such as a saved normaliser, are not tasks."""
+    """In a folder, or of one file. A file with none of the known arrays, such as a saved normaliser, is no task."""
     tasks: dict[str, StoredTask] = {}
     keys = {}
     for path in visible(place) if place.is_dir() else [place]:

@@ -10,6 +10,7 @@ from ..config import Config, ModelSettings
 from ..data.logs import Logs
 from ..data.sampler import Sampler
 from ..envs import Family
+from ..levelling import Budget
 from ..model.domain import Domain
 from ..model.task_space import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
@@ -30,12 +31,14 @@ class Trainer(nn.Module):
     def __init__(self, world: WorldModel, settings: ModelSettings) -> None:
         super().__init__()
         self.world, self.settings, ensemble = world, settings, world.dynamics.net
+        self.budget = Budget(settings.updates, untrained=-1.0)  # the average change is one standard deviation off
         self.soap = Soap(ensemble, settings.weight_decay) if settings.optimiser == "soap" else None
         rest = [each for each in world.parameters() if not (self.soap and each is ensemble.flat)]
         self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
 
     def step(self, loss: Tensor, step: int) -> None:
         rate = self.settings.learning_rate * cosine_schedule(step, self.settings.updates, WARM_UP)
+        rate *= self.budget.annealing(step)
         self.adam.param_groups[0]["lr"] = rate
         self.world.zero_grad()
         loss.backward()
@@ -68,7 +71,8 @@ def learn_model(
             total += loss.detach()
         return {"loss": total.item() / len(steps), **_held_out_errors(world, sampler, torch_rng(seed, device=device))}
 
-    train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam)
+    levelling = trainer.budget, lambda metrics: -(metrics["held_out_error"] ** 0.5)
+    train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam, levelling)
     world.requires_grad_(False).zero_grad()
     if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)

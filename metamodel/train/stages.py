@@ -46,6 +46,8 @@ def stage_key(config: Config, stage: str) -> str:
         settings["method"] = config.method.removesuffix("-dt")
     if stage == "model" and "actor-critic" in planned_updates(config):
         names = (*names, "policy")
+    if config.level_off:
+        names = (*names, "level_off")
     return f"{stage}-{seed_for([settings[name] for name in names]):x}"
 
 
