@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,9 +15,8 @@ from .stored import blaming, visible
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 # DuckDB would otherwise download an extension for whatever it cannot read.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-# Every cell is text and no line is skipped, so that a bad cell can be quoted with its row.
-CSV: dict[str, Any] = {"header": False, "all_varchar": True, "skiprows": 0, "comment": "", "quotechar": '"'}
-CSV |= {"null_padding": True, "strict_mode": False, "parallel": False, "hive_partitioning": False}
+CSV: dict[str, Any] = {"auto_detect": False, "header": False, "null_padding": True, "strict_mode": False}
+CSV |= {"parallel": False, "hive_partitioning": False}
 
 # SQL for what the cell `{0}` holds, or NULL.
 NUMBER = "coalesce(try_cast({0} as double), try_cast(try_cast({0} as boolean) as double))"
@@ -39,6 +39,14 @@ def is_frame(data: object) -> bool:
     return hasattr(data, "columns")
 
 
+@cache
+def _database() -> Any:
+    """One for all tables, since each has threads and buffers of its own."""
+    import duckdb
+
+    return duckdb.connect(config=OFFLINE)
+
+
 @dataclass(frozen=True)
 class Table:
     source: str
@@ -53,9 +61,7 @@ class Table:
     @staticmethod
     def open(data: Any, name: str = "") -> "Table":
         """From a file's path, or from a data frame and what to call it."""
-        import duckdb
-
-        database = duckdb.connect(config=OFFLINE)
+        database = _database().cursor()
         database.execute("set enable_progress_bar = false")
         if not isinstance(data, Path):
             with blaming(name):
@@ -66,11 +72,18 @@ class Table:
             if data.suffix.lower() == ".parquet":
                 cells = database.read_parquet(path, hive_partitioning=False)
                 return Table(str(data), name, cells.columns, cells, 0)
-            width = len(database.read_csv(path, **CSV).columns)
-            # One column to spare, in which a row with too many cells shows.
-            cells = database.read_csv(path, names=[f"cell{index}" for index in range(width + 1)], **CSV)
-            if not (top := cells.limit(1).fetchall()):
+            # DuckDB's own guess of the separator is thrown by one bad row, which it would then fail to name.
+            if not (
+                top := database.read_csv(path, columns={"line": "text"}, sep="\x1f", quotechar="", **CSV)
+                .limit(1)
+                .fetchall()
+            ):
                 raise MetamodelError(f"{data} is empty")
+            separator = max(",;\t|", key=(line := top[0][0] or "").count)
+            # As text, so that a bad cell can be quoted; and one to spare, in which a row with too many cells shows.
+            columns = {f"cell{index}": "text" for index in range(line.count(separator) + 2)}
+            cells = database.read_csv(path, columns=columns, sep=separator, quotechar='"', escapechar='"', **CSV)
+            top = cells.limit(1).fetchall()
         headers = [(header or "").strip() for header in top[0]]
         return Table(str(data), name, headers, cells.limit(2**62 - 1, offset=1), 2)
 
