@@ -107,24 +107,34 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class PolicySettings:
-    updates: Count = 20_000
+    updates: Count = 16_000
+    rungs: Annotated[int, (1, 10)] = 3
+    """The policy starts by cloning, and on each further rung moves towards the settings below. It stays on the last
+    rung that earns more in the model. With 1, it has those settings throughout."""
+    first_cloning: Weight = 300.0
+    """`learner.cloning` on the first of several rungs."""
     best_share: Annotated[float, (0.001, 1)] = 0.1
     """The share of a task's episodes, by return, whose actions the policy is held to."""
     rollout_share: Annotated[float, (0, 0.95)] = 0.25
     """The share of each batch that is rolled out in the model."""
-    horizon: Count = 3
-    penalty: Weight = 1.0
+    horizon: Count = 5
+    penalty: Weight = 2.0
     """Charged for each unit of the model's uncertainty, in units of the reward's spread."""
     imagined_share: Annotated[float, (0, 0.95)] = 0.5
     """The share of each batch that is set in imagined tasks."""
     z_noise: Weight = 0.2
     """The paper's Gaussian noise on the task vector, in units of the training tasks' spread."""
-    extrapolation: Weight = 2.5
+    extrapolation: Weight = 2.0
     """Imagined tasks lie between training tasks and up to this far beyond, in the same units; 0 is noise alone."""
     regulariser: Literal["cloning", "brac"] = "cloning"
     """Squared distance from the logged actions, weighted by `learner.cloning`; or the paper's dual-form KL."""
     kl_weight: Weight = 0.2
     learner: LearnerSettings = field(default_factory=lambda: LearnerSettings(cloning=1.0))
+
+    def cloning_at(self, looseness: float) -> float:
+        """On a rung from 0 to 1."""
+        first, last = max(self.first_cloning, self.learner.cloning), self.learner.cloning
+        return last if self.rungs == 1 else first ** (1 - looseness) * last**looseness
 
 
 @dataclass(frozen=True)
@@ -175,15 +185,21 @@ class AdaptSettings:
     """Fit the task vector to the context through the frozen model."""
     prior: Weight = 1.0
     """How strongly that fit is pulled towards the training tasks."""
+    correct: bool = True
+    """Correct the ensemble beyond the task vector, with a motor map and a Bayesian last layer."""
     mirror: bool = True
     """Act through one of the family's symmetries, if that makes an unfamiliar task a familiar one."""
-    dyna_updates: Natural = 750
-    """Updates of the policy inside the model, for a task that the warning marks; 0 turns this off."""
+    changes: bool = True
+    """An agent that observes looks out for a change of task, and then forgets what came before."""
+    dyna_updates: Natural = 1500
+    """Updates of the policy inside the model, for a task that the warning marks, and four times as many for a reward
+    of the user's own; 0 turns all practice off."""
     dyna_cloning: Weight = 0.3
     """Scales the behaviour regulariser in those updates."""
-    rollout_share: Annotated[float, (0, 0.95)] = 0.5
-    horizon: Count = 5
-    penalty: Weight = 1.0
+    rollout_share: Annotated[float, (0, 0.95)] = 0.67
+    """The share of each batch that is from fresh rollouts. The rest is from the policy as it was before practice."""
+    horizon: Count = 12
+    penalty: Weight = 2.0
     memory_rows: Count = 40_000
     """Logged rows, in whole episodes, that are stored with the model for those updates."""
 
@@ -230,6 +246,8 @@ class Config:
     adapt: AdaptSettings = field(default_factory=AdaptSettings)
     mpc: SearchSettings = field(default_factory=SearchSettings)
     guided: SearchSettings = field(
-        default_factory=lambda: SearchSettings("mppi", horizon=2, plans=16, iterations=1, particles=0, noise=0.25)
+        default_factory=lambda: SearchSettings(
+            "mppi", 3, plans=24, iterations=1, particles=0, temperature=0.35, noise=0.15
+        )
     )
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)

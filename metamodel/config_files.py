@@ -19,7 +19,15 @@ from .versions import FORMAT_VERSION, check_version
 Table = dict[str, Any]
 Settings = TypeVar("Settings")
 MODEL_FREE = {"model_free": True, "evaluation": {"planners": ["policy"]}}
-POOLED = {"policy": {"imagined_share": 0}, "adapt": {"fit": False, "mirror": False, "dyna_updates": 0}}
+POOLED = {
+    "policy": {"imagined_share": 0},
+    "adapt": dict.fromkeys(("fit", "correct", "mirror", "changes"), False) | {"dyna_updates": 0},
+}
+# With no model to judge the rungs by, a model-free policy is held as tightly as suits the kind of its logs.
+MODEL_FREE_POLICY: Table = {
+    "trained": {"rungs": 1, "updates": 15_000, "best_share": 0.2, "learner": {"cloning": 10.0}},
+    "shipped": {"rungs": 1, "updates": 8_000, "learner": {"cloning": 300.0, "batch": 256, "learning_rate": 3e-3}},
+}
 TRAINED: Table = {"collect": {"policies": "trained"}}
 SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
 # Settings that format version 1 lacked, with the values that its runs and datasets had in effect.
@@ -28,6 +36,8 @@ SINCE_VERSION_1: Table = TRAINED | {
     "level_off": False,
     "columns": asdict(ColumnSettings()),
     "tasks": {"further": {}},
+    "policy": {"rungs": 1, "first_cloning": 300.0},
+    "adapt": {"correct": True, "changes": True},
     "evaluation": {"controls": True},
 }
 AS_VERSION_1: Table = {"format_version": 1}  # among the tables of `build_config`, it asks for that version's defaults
@@ -54,8 +64,9 @@ def is_of_version_1(path: Path) -> bool:
 
 
 def upgraded(stored: Table) -> Table:
-    """A config that may have been stored before there were shipped policies."""
-    return {"level_off": False} | stored | {"collect": TRAINED["collect"] | stored.get("collect", {})}
+    """A config that may have been stored by format version 1."""
+    sections = {"collect": TRAINED["collect"], "policy": {"rungs": 1}}
+    return {"level_off": False} | stored | {name: old | stored.get(name, {}) for name, old in sections.items()}
 
 
 def identity(config: Config) -> Table:
@@ -90,16 +101,17 @@ def assignments(texts: Sequence[str]) -> list[Table]:
 
 def build_config(*tables: Table) -> Config:
     """Later tables win. A family's file has a table `when.CASE` for each of the cases below, and for each preset."""
+    is_old = any(table is AS_VERSION_1 for table in tables)
     tables = tuple(upgraded({}) if table is AS_VERSION_1 else table for table in tables)
     asked = overlay(Config(), *tables)
     asked = overlay(Config(model_free=asked.method in BACKBONES), *tables)
-    family, preset = _shipped("families", asked.env), _shipped("presets", asked.preset)
+    family, preset = _shipped("version-1" if is_old else "families", asked.env), _shipped("presets", asked.preset)
     when, trains = family.pop("when", {}), _trains_collector(asked, tables)
     tables = (*tables, TRAINED) if trains else tables
     cases = {"trained": trains, "paper_split": asked.split == "paper", "model_free": asked.model_free}
-    config = overlay(
-        Config(), family, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {}
-    )
+    base = {"policy": MODEL_FREE_POLICY["trained" if trains else "shipped"]} if asked.model_free else {}
+    config = overlay(Config(), _shipped("version-1", "defaults") if is_old else base, family)
+    config = overlay(config, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {})
     config = overlay(config, *(when.get(case, {}) for case, holds in cases.items() if holds))
     if preset.pop("only_lowers", False):
         preset = _lowering(preset, asdict(config))

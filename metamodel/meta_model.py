@@ -11,21 +11,22 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from .adapt.dynamics import MirroredPolicy, TaskDynamics
-from .adapt.inference import OODThresholds, TaskEstimate, infer
-from .adapt.online import OnlineAgent, no_context, optional_context
-from .adapt.practice import Experience, practise
+from .adapt.agent import AdaptiveAgent, Pilot
+from .adapt.controller import WiredPolicy
+from .adapt.dynamics import Reward, TaskDynamics, checked_reward
+from .adapt.guided import GuidedDynamics
+from .adapt.inference import Inference, OODThresholds, TaskEstimate
+from .adapt.online import no_context, optional_context
 from .config import Config, Planner
 from .config_files import check_planners, overlay, upgraded
 from .data.logs import Logs, Transitions
 from .errors import MetamodelError
+from .model.correction import CorrectionPrior
 from .model.domain import Domain
 from .model.task_space import TaskSpace
 from .model.world import Structure, WorldModel
 from .planners.checks import torch_defaults, whole_number
-from .planners.mpc import MPC
-from .planners.policy import ActorCritic, Agent, Policy
-from .seeds import seed_for, torch_rng
+from .planners.policy import ActorCritic
 from .storage import Tensors, nested, section, write_tensors
 
 MODEL_FILE = "model.safetensors"
@@ -45,6 +46,9 @@ class MetaModel:
     """Some logged episodes, for Dyna at test time."""
     thresholds: OODThresholds
     default_planner: Planner
+    looseness: float = 0.0
+    """The policy's rung, from 0 for cloning to 1."""
+    trained_prior: CorrectionPrior | None = None
 
     @torch_defaults()
     def condition(
@@ -55,71 +59,91 @@ class MetaModel:
         next_obs: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
     ) -> TaskDynamics:
-        """The dynamics of the task that these transitions [T, dim] came from. Warns if it is out of its depth.
+        """The dynamics of the task that these transitions [T, dim] came from. Warns if it is unlike training.
 
-        With no transitions, those of the average training task.
+        `reward` may be left out. With no transitions, the dynamics are those of the average training task.
         """
         context = optional_context(self.world.domain, obs, action, reward, next_obs, terminated)
+        if reward is None and context.size and self.world.structure.dynamics == "shared" != self.world.structure.reward:
+            warnings.warn("these tasks differ in their rewards, and the context has none", OutOfDepthWarning, 3)
         dynamics = self.dynamics([self.infer(context)])
         if dynamics.novelty.out_of_depth:
+            verdict = "explains the context" if dynamics.explains_context else "still does not explain the context"
             message = f"this task is unlike the training tasks (novelty {dynamics.novelty.score:.1f}, familiar up to 1)"
-            warnings.warn(message, OutOfDepthWarning, stacklevel=3)
+            warnings.warn(f"{message}; the corrected model {verdict}", OutOfDepthWarning, stacklevel=3)
         return dynamics.for_user()
 
     @torch_defaults()
-    def agent(self, dynamics: TaskDynamics | None = None, planner: Planner | None = None, seed: int = 0) -> Agent:
-        """The default planner, or the named one. In a task that is out of its depth, the policy first practises
-        inside the model, which takes seconds. With no `dynamics`, the agent gathers its own context."""
-        planner, seed = self.default_planner if planner is None else planner, whole_number("seed", seed, -(2**63))
-        check_planners(self.config, [planner])
+    def agent(
+        self,
+        dynamics: TaskDynamics | None = None,
+        planner: Planner | None = None,
+        seed: int = 0,
+        reward: Reward | None = None,
+    ) -> AdaptiveAgent:
+        """The default planner, or the named one. With no `dynamics`, the agent gathers its own context.
+
+        `reward(obs, action, next_obs)` takes the place of the learned one. For that, or in a task unlike training, the
+        policy first practises inside the model, which takes seconds.
+        """
+        seed = whole_number("seed", seed, -(2**63))
+        check_planners(self.config, [] if planner is None else [planner])
+        return AdaptiveAgent(self._pilot(reward), planner, [self._estimate_in(dynamics)], seed)
+
+    @torch_defaults()
+    def guided(self, dynamics: TaskDynamics, seed: int = 0, reward: Reward | None = None) -> GuidedDynamics:
+        """The task as a model for other planners, in which actions are offsets from the policy's and rewards carry
+        its critic. The policy practises first, where `agent`'s would."""
+        pilot, estimate = self._pilot(reward), self._estimate_in(dynamics)
+        controller = pilot.controller(estimate, whole_number("seed", seed, -(2**63)), tries_planning=False)
+        policy, discount = WiredPolicy([controller], self.world.domain), self.config.policy.learner.discount
+        return GuidedDynamics(pilot.dynamics([estimate]).for_user(), policy, discount, pilot.noise(estimate))
+
+    def _pilot(self, reward: Reward | None) -> Pilot:
+        if reward is None and not self.world.domain.has_rewards:
+            raise MetamodelError(
+                "this model's logs had no rewards, so say what to aim for: reward=lambda obs, action, next_obs: ..."
+            )
+        return self.pilot(None if reward is None else checked_reward(reward, self.memory.data))
+
+    def _estimate_in(self, dynamics: TaskDynamics | None) -> TaskEstimate:
         if dynamics is None:
-            return self.online_agent(planner, 1, seed)
-        if not isinstance(dynamics, TaskDynamics) or not self._is_own(dynamics):
+            return self.infer(no_context(self.world.domain))
+        ours = self.world.dynamics.net.flat  # it has a copy of the weights, perhaps of another type
+        theirs = dynamics.world.dynamics.net.flat if isinstance(dynamics, TaskDynamics) else ours[:0]
+        if not torch.equal(ours.to(theirs), theirs):
             raise MetamodelError("pass the dynamics that this model's `condition` returned")
-        nets = [self.policy if planner == "mpc" else self.policy_for(estimate, seed) for estimate in dynamics.estimates]
-        return self.planner(planner, self.dynamics(dynamics.estimates), nets, seed)
+        return dynamics.estimates[0]
 
-    def _is_own(self, dynamics: TaskDynamics) -> bool:
-        """It has a copy of the weights, perhaps of another type."""
-        ours, theirs = self.world.dynamics.net.flat, dynamics.world.dynamics.net.flat
-        return torch.equal(ours.to(theirs), theirs)
+    def pilot(self, reward: Reward | None = None) -> Pilot:
+        parts = self.policy, self.looseness, self.memory, self.default_planner
+        return Pilot(self.config, self._inference, *parts, reward)
 
-    def online_agent(self, planner: Planner, tasks: int, seed: int) -> "FewShotAgent":
-        return FewShotAgent(self, planner, tasks, seed)
+    def online_agent(self, tasks: int, seed: int) -> AdaptiveAgent:
+        return AdaptiveAgent(self.pilot(), None, [self._estimate_in(None)] * tasks, seed, quiet=True)
 
     def encode(self, context: Transitions) -> Tensor:
         return self.world.encode(context)
 
     def infer(self, context: Transitions, symmetry: int = 0) -> TaskEstimate:
-        return infer(self.world, self.space, context, self.config.adapt, self.thresholds, symmetry)
+        return self._inference(context, symmetry)
 
     def dynamics(self, estimates: Sequence[TaskEstimate]) -> TaskDynamics:
-        return TaskDynamics(self.world, self.space.z(_tasks(estimates)), estimates)
-
-    def policy_for(self, estimate: TaskEstimate, seed: int, start: ActorCritic | None = None) -> ActorCritic:
-        """The policy after Dyna in the estimated task. A familiar task needs none, unless going on from `start`."""
-        if not (self.config.adapt.dyna_updates and (estimate.acted_on.novelty.out_of_depth or start)):
-            return self.policy
-        generator = torch_rng(seed, "adapt", device=self.device)
-        return practise(start or self.policy, self._experience, estimate.acted_on, self.config, generator)
-
-    def planner(self, name: Planner, dynamics: TaskDynamics, nets: Sequence[ActorCritic], seed: int) -> Agent:
-        tasks = _tasks(dynamics.estimates)
-        policy = MirroredPolicy(nets, tasks, dynamics.mirror) if dynamics.mirror else Policy(nets, tasks)
-        bounds, seed = (dynamics.action_low, dynamics.action_high), seed_for(seed, name)
-        if name == "mpc":
-            return MPC(dynamics, *bounds, self.config.mpc, seed=seed)
-        if name == "guided":
-            return MPC(dynamics, *bounds, self.config.guided, policy, self.config.policy.learner.discount, seed)
-        return self.world.domain.limit(policy)
+        return self.pilot().dynamics(estimates)
 
     @property
     def device(self) -> torch.device:
         return self.space.centre.device
 
+    @property
+    def _inference(self) -> Inference:
+        prior = self.trained_prior or self._untrained_prior
+        return Inference(self.world, self.space, prior, self.config.adapt, self.thresholds)
+
     @cached_property
-    def _experience(self) -> Experience:
-        return Experience(self.world, self.space, self.memory, best_share=0.5)
+    def _untrained_prior(self) -> CorrectionPrior:
+        """For a model of format version 1."""
+        return CorrectionPrior.untrained(self.world, self.memory.data)
 
     def save(self, path: Path) -> None:
         metadata = {
@@ -127,8 +151,11 @@ class MetaModel:
             "structure": self.world.structure,
             "familiar": self.thresholds,
             "default_planner": self.default_planner,
+            "looseness": self.looseness,
+            "band_scales": self.world.band_scales.tolist(),
         }
         parts = nn.ModuleDict({"world": self.world, "space": self.space, "policy": self.policy})
+        parts["prior"] = self._inference.prior
         write_tensors(path, "a model", parts.state_dict() | nested("memory", self.memory.tensors()), metadata)
 
     @staticmethod
@@ -137,44 +164,13 @@ class MetaModel:
         domain, (tasks, size) = Domain.shaped_like(section("world.domain", tensors)), tensors["space.anchors"].shape
         attends = "world.encoder.attention.flat" in tensors
         world = WorldModel(domain, Structure(*metadata["structure"]), config.model, unused, attends)
+        world.band_scales[:] = torch.tensor(metadata.get("band_scales", tensors["world.interval_scale"].item()))
         space = TaskSpace(config.model.z_size, size, tasks)
         policy = domain.new_policy(size, config.policy.learner.width, unused)
         for name, part in (("world", world), ("space", space), ("policy", policy)):
             part.load_state_dict(section(name, tensors))
             part.requires_grad_(False).to(device)
         memory = Logs.from_tensors(section("memory", tensors)).to(device)
-        return MetaModel(
-            config, world, space, policy, memory, OODThresholds(*metadata["familiar"]), metadata["default_planner"]
-        )
-
-
-class FewShotAgent(OnlineAgent):
-    """It revises its estimate of the task as it acts. At each `reset`, the policy practises on the episodes so far."""
-
-    def __init__(self, model: MetaModel, planner: Planner, tasks: int, seed: int) -> None:
-        super().__init__(model.config, model.world.domain, tasks, seed)
-        self.model, self.planner = model, planner
-        self.estimates, self.nets = [model.infer(no_context(self.domain))] * tasks, [model.policy] * tasks
-        self._replan()
-
-    @property
-    @torch_defaults()
-    def dynamics(self) -> TaskDynamics:
-        return self.model.dynamics(self.estimates).for_user()
-
-    def revise(self, contexts: list[Transitions], episode_is_over: bool) -> None:
-        for task, (context, before) in enumerate(zip(contexts, self.estimates, strict=True)):
-            estimate = self.estimates[task] = self.model.infer(context, before.symmetry)
-            if estimate.symmetry != before.symmetry:  # what it practised was another mirror image
-                self.nets[task] = self.model.policy
-            if episode_is_over and self.planner != "mpc":
-                self.nets[task] = self.model.policy_for(estimate, seed_for(self.seed, self.seen, task), self.nets[task])
-        self._replan()
-
-    def _replan(self) -> None:
-        dynamics = self.model.dynamics(self.estimates)
-        self.inner = self.model.planner(self.planner, dynamics, self.nets, seed_for(self.seed, self.seen))
-
-
-def _tasks(estimates: Sequence[TaskEstimate]) -> Tensor:
-    return torch.stack([estimate.acted_on.task for estimate in estimates])
+        prior = CorrectionPrior(**stored).to(device) if (stored := section("prior", tensors)) else None
+        chosen = OODThresholds(*metadata["familiar"]), metadata["default_planner"], metadata.get("looseness", 0.0)
+        return MetaModel(config, world, space, policy, memory, *chosen, prior)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 
 from rich import progress as bars
@@ -14,7 +15,9 @@ LINE_INTERVAL = 10.0  # seconds between plain progress lines
 
 
 class Progress:
-    def __init__(self, log: Path | None = None, quiet: bool = False) -> None:
+    def __init__(self, log: Path | None = None, quiet: bool = False, patience: float | None = None) -> None:
+        """With `patience`, nothing is shown of a stage until it has taken so many seconds."""
+        self.patience = patience
         self.log, self.console = log, Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
         self.seconds: dict[str, float] = {}
 
@@ -40,7 +43,8 @@ class Progress:
 
         def keep_reporting() -> None:
             """In a thread, so that a stage that is waiting for its workers says so too."""
-            while not over.wait(LINE_INTERVAL):
+            waits = chain([self.patience or LINE_INTERVAL], repeat(LINE_INTERVAL))
+            while not over.wait(next(waits)):
                 taken, finished = time.monotonic() - started, bar.tasks[0].completed
                 if finished <= done and round(taken / LINE_INTERVAL) % 3 == 0:  # a first piece often takes a while
                     self.say(f"{name}: nothing has finished after {taken:.0f} s; still waiting", not on_terminal)
@@ -57,4 +61,4 @@ class Progress:
         finally:
             over.set()
         self.seconds[name] = round(time.monotonic() - started, 1)
-        self.say(f"{name}: done in {self.seconds[name]:.0f} s")
+        self.say(f"{name}: done in {self.seconds[name]:.0f} s", self.seconds[name] >= (self.patience or 0))

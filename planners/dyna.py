@@ -38,14 +38,28 @@ def imagine(
     return Batch.join(steps).rows(torch.cat(alive[:-1]))
 
 
-def learn_from(learner: SAC, pool: Batch, steps: range, total: int, generator: torch.Generator) -> float:
-    """Run `steps` of `total` updates on rows drawn from `pool`. Returns the critics' mean loss."""
+def n_step_batch(steps: list[Batch], n: int, discount: float) -> Batch:
+    """From the consecutive steps of some rollouts: rows that each span `n` of them, up to a termination."""
+    path = Batch(*(torch.stack(column) for column in zip(*steps, strict=True)))
+    count, going_on = len(steps) - n + 1, path.bootstrap.cumprod(0)
+    reward, bootstrap = path.reward[:count], path.bootstrap[:count]
+    for ahead in range(1, n):
+        reward = reward + discount * bootstrap * path.reward[ahead : ahead + count]
+        bootstrap = discount * bootstrap * path.bootstrap[ahead : ahead + count]
+    rows = path.rows(slice(count))._replace(reward=reward, next_obs=path.next_obs[n - 1 :], bootstrap=bootstrap)
+    return rows.rows(torch.cat([torch.ones_like(going_on[:1]), going_on])[:count] > 0)
+
+
+def learn_from(
+    learner: SAC, pool: Batch, steps: range, total: int, generator: torch.Generator, first: int = 0
+) -> float:
+    """Run `steps` of the updates from `first` to `total`, on rows drawn from `pool`. Returns the critics' mean loss."""
     size, device = learner.settings.batch, pool.obs.device
     order = torch.randperm(len(pool.obs), generator=generator, device=device)
     shuffled = pool.rows(order[torch.arange(len(steps) * size, device=device) % len(order)])
     batches = zip(*(column.split(size) for column in shuffled), strict=True)
     losses = [
-        learner.update(Batch(*columns), step, generator, lr_factor(step, total))
+        learner.update(Batch(*columns), step, generator, lr_factor(step - first, total - first))
         for step, columns in zip(steps, batches, strict=True)
     ]
     return torch.stack(losses).mean().item()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,15 +10,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ..data.logs import Transitions
 from ..errors import MetamodelError
+from ..model.correction import Correction, corrected
 from ..model.domain import Domain
 from ..model.world import Ensemble, Outcome, WorldModel, spread
 from ..planners.checks import real_numbers, torch_defaults
 from ..planners.dynamics import Step
-from ..planners.policy import ActorCritic, Policy
+from ..planners.networks import ALL, Members
 from .inference import Novelty, TaskEstimate
+from .paths import Rollout, band, sample_paths
 
 REWARD_DRAWS = 16
+ROLLOUT_ROWS = 128  # at once: bounds memory
+
+Reward = Callable[[Tensor, Tensor, Tensor], Tensor]  # (obs, action, next_obs), each [..., dim] -> [...]
 
 
 class Prediction(NamedTuple):
@@ -26,7 +32,7 @@ class Prediction(NamedTuple):
 
     mean: Tensor  # [..., obs + 1]
     aleatoric: Tensor  # the variance that the members put down to noise
-    epistemic: Tensor  # the variance between the members' means
+    epistemic: Tensor  # the variance between the members' means, and of the correction
     std: Tensor  # of both together, scaled so that 90% intervals held on validation tasks
 
 
@@ -46,16 +52,16 @@ class Mirror(nn.Module):
             self.register_buffer(f"{name}_out", torch.linalg.inv(maps[symmetries]).mT.contiguous())
 
 
-class MirroredPolicy(Policy):
-    def __init__(self, nets: Sequence[ActorCritic], tasks: Tensor, mirror: Mirror) -> None:
-        super().__init__(nets, tasks)
-        self.mirror = mirror
+class Buffers(nn.Module):
+    """Holds a `Correction`, so that it moves and is exported with the rest."""
 
-    def action(self, obs: Tensor) -> Tensor:
-        return super().action(obs @ self.mirror.obs_in) @ self.mirror.action_out
+    def __init__(self, correction: Correction) -> None:
+        super().__init__()
+        for name, tensor in correction._asdict().items():
+            self.register_buffer(name, tensor)
 
-    def value(self, obs: Tensor) -> Tensor:
-        return super().value(obs @ self.mirror.obs_in)
+    def correction(self) -> Correction:
+        return Correction(*(self.get_buffer(name) for name in Correction._fields))
 
 
 class TaskDynamics(nn.Module):
@@ -63,10 +69,16 @@ class TaskDynamics(nn.Module):
 
     z: Tensor  # [tasks, z]
 
-    def __init__(self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = ()) -> None:
+    def __init__(
+        self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = (), reward: Reward | None = None
+    ) -> None:
+        """`reward` takes the place of the learned one."""
         super().__init__()
-        self.world, self.estimates = world, list(estimates)
+        self.world, self.estimates, self.own_reward = world, list(estimates), reward
         self.register_buffer("z", z)
+        self.corrections = None
+        if any(corrections := [estimate.acted_on.correction for estimate in estimates]):
+            self.corrections = Buffers(Correction.stack([each or Correction.none(world) for each in corrections]))
         symmetries = [estimate.symmetry for estimate in estimates]
         self.mirror = Mirror(world.domain, symmetries) if any(symmetries) else None
         self.obs_size, self.action_size, self.members = world.domain.obs_size, world.domain.action_size, world.members
@@ -74,8 +86,12 @@ class TaskDynamics(nn.Module):
         self._fold()
 
     def _fold(self) -> None:
-        self._ensemble = self.world.at(self.z)
+        self._ensemble = self._of_members(ALL)
+        self._doubting = self._of_members(ALL, doubts=True) if self.corrections else self._ensemble
         self._parts: dict[tuple[int, int], Ensemble] = {}  # by the first member that takes part, and their number
+
+    def _of_members(self, members: Members, doubts: bool = False) -> Ensemble:
+        return corrected(self.world, self.z, self.corrections and self.corrections.correction(), members, doubts)
 
     def for_user(self) -> Self:
         """With weights of its own, so that nothing done to it reaches the model."""
@@ -103,8 +119,21 @@ class TaskDynamics(nn.Module):
 
     @property
     def novelty(self) -> Novelty:
-        """How far the context's task is from the training tasks, and how well the model explains it."""
+        """How unlike the training tasks the context's task is."""
         return self.estimates[0].novelty
+
+    @property
+    def explains_context(self) -> bool:
+        """Whether, with its correction, it predicts the context as well as the model does that of a familiar task."""
+        return self.estimates[0].acted_on.explained
+
+    @property
+    def motor_map(self) -> Tensor:
+        """[action, action]: a command `a` does here what `a @ motor_map` did in training."""
+        if not self.corrections:
+            return torch.eye(self.action_size).to(self.z)
+        motors = self.corrections.correction().motors[0]
+        return self.mirror.action_in[0] @ motors @ self.mirror.action_out[0] if self.mirror else motors.clone()
 
     def step(
         self,
@@ -119,15 +148,15 @@ class TaskDynamics(nn.Module):
         By default the ensemble's mean. `member` picks one member, or with "all" stacks them on a new first axis.
         With `sample`, the noise is drawn too, and so is each row's member if none is picked.
         """
-        obs, action, shape = self._rows(obs, action)
+        obs, action, shape = self.as_rows(obs, action)
         if not (generator is None or isinstance(generator, torch.Generator)) or not isinstance(sample, int | np.bool_):
             raise MetamodelError("sample must be true or false, and generator a torch.Generator or None")
         member = member.item() if isinstance(member, Tensor | np.ndarray) and np.prod(member.shape) == 1 else member
         is_named = isinstance(member, Integral | str | None) and not isinstance(member, bool)
         if not is_named or member not in (None, "all", *range(self.members)):
             raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
-        *parts, change = self._members(self._ensemble, obs, action, sample, generator)
-        disagreement = (spread(change.mean).mean(-1) + 1e-12).sqrt()
+        *parts, change = self._members(self._doubting, obs, action, sample, generator)
+        disagreement = (change.epistemic.mean(-1) + 1e-12).sqrt()
         if member == "all":
             shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
         elif member is not None:
@@ -171,15 +200,15 @@ class TaskDynamics(nn.Module):
 
         if (part := (first % self.members, used)) not in self._parts:
             with torch_defaults():
-                self._parts[part] = self.world.at(self.z, [(first + i) % self.members for i in range(used)])
+                self._parts[part] = self._of_members([(first + i) % self.members for i in range(used)])
         outcome = self._members(self._parts[part], by_member(obs), by_member(action), True, generator)
         next_obs, reward, logit = by_particle(outcome.next_obs), *(by_particle(x)[..., 0] for x in outcome[1:3])
         return Step(next_obs, reward, self._terminated(next_obs, logit), torch.zeros_like(reward))
 
     @torch.autocast("cpu", enabled=False)
     def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
-        obs, action, shape = self._rows(obs, action)
-        ensemble, domain = self._ensemble, self.world.domain
+        obs, action, shape = self.as_rows(obs, action)
+        ensemble, domain = self._doubting, self.world.domain
         obs, action = self._mirrored(obs, action)
         next_obs, _, _, change = ensemble.step(obs, action)
         reward = ensemble.reward(obs, action, next_obs)
@@ -190,14 +219,64 @@ class TaskDynamics(nn.Module):
         inherited = torch.stack([ensemble.reward(obs, action, drawn).mean - reward.mean for drawn in nearby])
         reward_variance = reward.log_variance.exp() + inherited.square().mean(0)
 
-        variance = change.log_variance.exp() * (domain.change.std * domain.moving).square()
+        doubt = torch.zeros_like(change.mean[0]) if change.doubt is None else change.doubt
+        variances = torch.stack([change.log_variance.exp().mean(0), doubt]) * (domain.change.std * domain.moving) ** 2
         if self.mirror:
-            next_obs, variance = next_obs @ self.mirror.obs_out, variance @ self.mirror.obs_out.square()
+            next_obs, variances = next_obs @ self.mirror.obs_out, variances @ self.mirror.obs_out.square()
         means = torch.cat([next_obs, domain.reward.restore(reward.mean)], dim=-1)
-        aleatoric = torch.cat([variance, reward_variance * domain.reward.std.square()], dim=-1).mean(0)
-        std = (aleatoric + spread(means)).sqrt() * self.world.interval_scale
-        parts = (means.mean(0), aleatoric, spread(means), std)
+        aleatoric = torch.cat([variances[0], reward_variance.mean(0) * domain.reward.std.square()], dim=-1)
+        epistemic = spread(means) + nn.functional.pad(variances[1], (0, 1))
+        parts = (means.mean(0), aleatoric, epistemic, (aleatoric + epistemic).sqrt() * self.world.interval_scale)
         return Prediction(*(part.reshape(*shape, self.obs_size + 1) for part in parts))
+
+    @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)
+    def rollout(self, obs: ArrayLike | Tensor, actions: ArrayLike | Tensor, level: float = 0.9) -> Rollout:
+        """From obs [..., obs] under actions [..., steps, action]: the observation after each step, and a band that
+        holds the true one with probability `level`. It goes on past a termination."""
+        obs, actions = self._tensor("obs", obs, self.obs_size), self._tensor("actions", actions, self.action_size)
+        if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
+            raise MetamodelError(f"level must lie between 0 and 1, such as 0.9, not {level!r}")
+        if actions.ndim < 2 or not actions.numel() or not obs.numel():
+            raise MetamodelError(f"actions must be [..., steps, {self.action_size}], not {list(actions.shape)}")
+        steps = actions.shape[-2]
+        obs, actions, shape = self.as_rows(obs[..., None, :], actions)
+        starts, actions = obs.reshape(-1, steps, self.obs_size)[:, 0], actions.reshape(-1, steps, self.action_size)
+        chunks = zip(starts.split(ROLLOUT_ROWS), actions.split(ROLLOUT_ROWS), strict=True)
+        parts = zip(*(self._rollout(*chunk, float(level)) for chunk in chunks), strict=True)
+        return Rollout(*(torch.cat(part).view(*shape, *part[0].shape[2:]) for part in parts))
+
+    def _rollout(self, starts: Tensor, actions: Tensor, level: float) -> Rollout:
+        steps = [self.step_mean(starts, actions[:, 0])]
+        for action in actions.unbind(1)[1:]:
+            steps.append(self.step_mean(steps[-1].next_obs, action))
+        mean, reward = (torch.stack(parts, dim=1) for parts in list(zip(*steps, strict=True))[:2])
+        persistence = self.corrections.correction().persistence[0] if self.corrections else mean.new_zeros(())
+        paths = sample_paths(self._doubting, self.members, *self._mirrored(starts, actions, 0), persistence)
+        scales = self.world.band_scales
+        scale = scales[torch.arange(len(steps), device=self.device).clamp(max=len(scales) - 1)]
+        return Rollout(
+            mean, *band(paths @ self.mirror.obs_out[0] if self.mirror else paths, mean, level, scale), reward
+        )
+
+    def surprise(self, rows: Transitions, other: "TaskDynamics | None" = None) -> Tensor:
+        """[rows] the mean squared standard score of the change of state, or the reward's if that is more. With
+        `other`, of its errors in this one's standard deviations. Each task takes an equal run of the rows."""
+        (errors, variances), moving = self._errors(rows), self.world.domain.moving
+        squares = ((other._errors(rows)[0] if other else errors).square() / variances).nan_to_num(0)
+        of_reward = squares[:, -1] * (self.world.structure.reward != "shared")
+        return torch.maximum(squares[:, :-1] @ moving / moving.sum().clamp(min=1), of_reward)
+
+    def _errors(self, rows: Transitions) -> tuple[Tensor, Tensor]:
+        """[rows, obs + 1] standardised, and the variances that it expects of them."""
+        domain, (obs, action, _) = self.world.domain, self.as_rows(rows.obs, rows.action)
+        next_obs = self._mirrored(rows.next_obs.view_as(obs), action)[0]
+        obs, action = self._mirrored(obs, action)
+        parts = self._doubting.change(obs, action), self._doubting.reward(obs, action, next_obs)
+        true = torch.cat([domain.change(next_obs - obs)[0].flatten(0, 1), domain.reward(rows.reward[:, None])], dim=-1)
+        mean = torch.cat([part.mean.mean(0) for part in parts], dim=-1).flatten(0, 1)
+        variances = torch.cat([part.log_variance.exp().mean(0) + part.epistemic for part in parts], dim=-1)
+        return true - mean, variances.flatten(0, 1)
 
     def _members(
         self, ensemble: Ensemble, obs: Tensor, action: Tensor, sample: bool, generator: torch.Generator | None
@@ -206,17 +285,22 @@ class TaskDynamics(nn.Module):
             with torch.autocast(kind, enabled=False):
                 return self._members(ensemble, obs, action, sample, generator)
         outcome = ensemble.step(*self._mirrored(obs, action), sample, generator)
-        return outcome._replace(next_obs=outcome.next_obs @ self.mirror.obs_out) if self.mirror else outcome
+        if self.mirror:
+            outcome = outcome._replace(next_obs=outcome.next_obs @ self.mirror.obs_out)
+        if self.own_reward:
+            given = (x.expand(*outcome.next_obs.shape[:-1], -1) for x in (obs, action, outcome.next_obs))
+            outcome = outcome._replace(reward=self.own_reward(*given)[..., None])
+        return outcome
 
     def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
         if self._can_end:
             return self.world.domain.terminated(next_obs, logit)
         return torch.zeros_like(logit, dtype=torch.bool)
 
-    def _mirrored(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        return (obs @ self.mirror.obs_in, action @ self.mirror.action_in) if self.mirror else (obs, action)
+    def _mirrored(self, obs: Tensor, action: Tensor, task: int | slice = ALL) -> tuple[Tensor, Tensor]:
+        return (obs @ self.mirror.obs_in[task], action @ self.mirror.action_in[task]) if self.mirror else (obs, action)
 
-    def _rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+    def as_rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
         """Both as [1, tasks, rows, dim], and the leading shape they came in."""
         obs, action = self._tensor("obs", obs, self.obs_size), self._tensor("action", action, self.action_size)
         shape = obs.shape[:-1]
@@ -235,6 +319,27 @@ class TaskDynamics(nn.Module):
         if tensor.ndim == 0 or tensor.shape[-1] != size:
             raise MetamodelError(f"{name} must be [..., {size}], not {list(tensor.shape)}")
         return tensor.to(self.z)
+
+
+def checked_reward(reward: Reward, logged: Transitions) -> Reward:
+    """The user's function, given tensors of its own. A few logged rows show its faults before any practice."""
+
+    def checked(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        value = reward(obs.clone(), action.clone(), next_obs.clone())
+        if not isinstance(value, Tensor) or value.shape != obs.shape[:-1] or value.is_complex():
+            got = f"of shape {[*value.shape]}" if isinstance(value, Tensor) else type(value).__name__
+            raise MetamodelError(f"for obs {[*obs.shape]}, reward must return a tensor {[*obs.shape[:-1]]}, not {got}")
+        if not value.isfinite().all():
+            raise MetamodelError("reward returned a NaN or an infinity; it is also given states beyond the logs")
+        return value.to(obs)
+
+    rows = logged.rows(torch.arange(2 * 3 * 7, device=logged.obs.device).view(2, 3, 7) % logged.size)
+    try:
+        checked(rows.obs, rows.action, rows.next_obs)
+    except (TypeError, IndexError, RuntimeError, AttributeError, ValueError) as error:
+        advice = "reward must be a function of three tensors [..., dim]: obs, action and next_obs"
+        raise error if isinstance(error, MetamodelError) else MetamodelError(f"{advice} ({error})") from error
+    return checked
 
 
 def _copied(module: Any) -> Any:

@@ -1,25 +1,28 @@
-"""From a context to a task: the encoder proposes, a fit through the frozen model improves on it, and the result is
-judged against the tasks that the model was validated on."""
+"""From a context to a task. The encoder proposes z; a fit through the frozen model improves on it; a motor map and
+a Bayesian last layer correct what z cannot. Each step is kept as far as it predicts context that it did not see."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.quasirandom import SobolEngine
 
 from ..config import AdaptSettings
 from ..data.logs import Transitions
+from ..model.correction import Correction, CorrectionPrior
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
+from .fit import Fit, MotorFit
+from .residual import fit_residual, persistence
 
-FIT_ROWS = 600  # a longer context is thinned evenly for the fit
-TAIL = 4.0  # degrees of freedom of the Student-t errors: a missed contact must not drag the fit
-NUDGE = 0.02
-SCATTER, RESTARTS, REACH = 256, 8, 4.0  # starts tried, starts descended from, and how far out, in training spreads
+FIT_ROWS, BLOCK = 600, 10  # a longer context is thinned to blocks of rows for the fits
 MIN_DISTANCE = 0.1  # training tasks are a sample: the range reaches a little beyond their hull
+MIN_FAULT = 0.3
+MARGIN = 1.1  # on the most that any in-range task showed
+CLEAR = 2.0  # standard errors by which a motor map must predict held-out rows better
 
 
 class Novelty(NamedTuple):
@@ -28,7 +31,7 @@ class Novelty(NamedTuple):
     distance: float
     """From the training tasks' convex hull, in units of their spread."""
     misfit: float
-    """The model's mean error on the context, in its own predicted standard deviations."""
+    """The model's mean error on the context with z alone, in its own predicted standard deviations."""
 
     @property
     def out_of_depth(self) -> bool:
@@ -36,18 +39,20 @@ class Novelty(NamedTuple):
 
 
 class OODThresholds(NamedTuple):
-    """The distance and the misfit that in-range tasks seldom exceed."""
+    """What in-range tasks seldom exceed."""
 
     distance: float = MIN_DISTANCE
     misfit: float = 1.0
+    fault: float = 0.4
 
     @staticmethod
-    def of(in_range: Sequence[Novelty]) -> "OODThresholds":
-        _, distance, misfit = np.quantile(np.array(in_range), 0.9, axis=0)
-        return OODThresholds(max(float(distance), MIN_DISTANCE), max(float(misfit), 1.0))
+    def of(in_range: Sequence["TaskEstimate"]) -> "OODThresholds":
+        signs = [(each.novelty.distance, each.novelty.misfit, each.fault) for each in in_range]
+        most = MARGIN * np.quantile(signs, 0.95, axis=0)
+        return OODThresholds(*np.maximum(most, (MIN_DISTANCE, 1.0, MIN_FAULT)).tolist())
 
-    def judge(self, distance: float, misfit: float) -> Novelty:
-        return Novelty(float(np.hypot(distance / self.distance, misfit / self.misfit)) / 2**0.5, distance, misfit)
+    def judge(self, distance: float, misfit: float, fault: float = 0.0) -> Novelty:
+        return Novelty(max(distance / self.distance, misfit / self.misfit, fault / self.fault), distance, misfit)
 
 
 class TaskEstimate(NamedTuple):
@@ -56,6 +61,11 @@ class TaskEstimate(NamedTuple):
     """Whether the fit beat the encoder on held-out context, and was kept."""
     novelty: Novelty
     context: Transitions
+    correction: Correction | None = None
+    fault: float = 0.0
+    """The motor map's largest departure from the identity."""
+    explained: bool = True
+    """Whether the misfit that the correction leaves, on blocks of the context that it did not see, is a familiar one."""
     symmetry: int = 0
     """The one through which the task is best known; 0 is none."""
     mirrored: "TaskEstimate | None" = None
@@ -66,88 +76,95 @@ class TaskEstimate(NamedTuple):
         return self.mirrored or self
 
 
-@torch.no_grad()
-def infer(
-    world: WorldModel,
-    space: TaskSpace,
-    context: Transitions,
-    settings: AdaptSettings,
-    thresholds: OODThresholds,
-    symmetry: int = 0,
-) -> TaskEstimate:
-    """If the task is out of distribution as seen through `symmetry`, the one that makes it least so is taken."""
-    if not context.size:  # the average training task
-        return TaskEstimate(torch.zeros_like(space.anchors[0]), False, Novelty(0, 0, 0), context)
+@dataclass(frozen=True)
+class Inference:
+    """A context's rewards are NaN where they are not known."""
 
-    @cache
-    def through(symmetry: int) -> TaskEstimate:
-        return _infer(world, space, world.domain.reflect(context, symmetry), settings, thresholds)
+    world: WorldModel
+    space: TaskSpace
+    prior: CorrectionPrior
+    settings: AdaptSettings
+    thresholds: OODThresholds
 
-    if settings.mirror and through(symmetry).novelty.out_of_depth:
-        symmetry = min(range(world.domain.symmetries), key=lambda each: through(each).novelty.score)
-    return through(0)._replace(symmetry=symmetry, mirrored=through(symmetry) if symmetry else None)
+    @torch.no_grad()
+    def __call__(self, context: Transitions, symmetry: int = 0) -> TaskEstimate:
+        """If the task is out of distribution as seen through `symmetry`, the one that makes it least so is taken."""
+        if not context.size:  # the average training task
+            return TaskEstimate(torch.zeros_like(self.space.anchors[0]), False, Novelty(0, 0, 0), context)
+        if not self.world.domain.has_rewards:
+            context = context._replace(reward=torch.zeros_like(context.reward))
+
+        @cache
+        def through(symmetry: int) -> TaskEstimate:
+            return self._locate(self.world.domain.reflect(context, symmetry))
+
+        if self.settings.mirror and through(symmetry).novelty.out_of_depth:
+            symmetry = min(range(self.world.domain.symmetries), key=lambda each: through(each).novelty.score)
+        estimate = self._correct(through(symmetry)) if self.settings.correct else through(symmetry)
+        if not symmetry:
+            return estimate
+        novelty = self.thresholds.judge(*through(0).novelty[1:], estimate.fault)
+        return through(0)._replace(novelty=novelty, fault=estimate.fault, symmetry=symmetry, mirrored=estimate)
+
+    def _locate(self, context: Transitions) -> TaskEstimate:
+        world, space, (rows, held) = self.world, self.space, _thinned(context)
+        rewarded = context.rows(context.reward.isfinite())
+        task = space.coordinates(world.encode(rewarded)) if rewarded.size else torch.zeros_like(space.anchors[0])
+        fitted = False
+        if self.settings.fit and held.any():
+            candidate = Fit(world, space, rows.rows(~held), task, self.settings.prior).search()
+            costs = Fit(world, space, rows.rows(held), task, 0).costs(torch.stack([task, candidate]))
+            if fitted := bool(costs[1] < costs[0]):
+                fit = Fit(world, space, rows, candidate, self._prior_strength(rows, candidate))
+                task = fit.gauss_newton(candidate[None], 3)
+        novelty = self.thresholds.judge(space.distance(task), misfit := max(self._misfits(rows, task)))
+        return TaskEstimate(task, fitted, novelty, context, explained=misfit <= self.thresholds.misfit)
+
+    def _correct(self, estimate: TaskEstimate) -> TaskEstimate:
+        world, space, task, context = self.world, self.space, estimate.task, estimate.context
+        rows, held = _thinned(context)
+        fault = sound = task.new_zeros(world.domain.action_size, world.domain.action_size)
+        whole = MotorFit(world, space, rows, task, self.settings.prior)
+        if held.sum() > 1:
+            # z may have gone far to mimic a fault, so the search for one starts among the training tasks.
+            start = task if world.structure.reward != "shared" else torch.zeros_like(task)
+            moved, found = MotorFit(world, space, rows.rows(~held), task, whole.prior).search(start)
+            gains = (whole.row_costs(task, sound) - whole.row_costs(moved, found))[held]
+            if gains.mean() > CLEAR * gains.std() / len(gains) ** 0.5:
+                strength = self._prior_strength(rows._replace(action=rows.action @ whole.motors(found)), moved)
+                task, fault = MotorFit(world, space, rows, moved, strength).gauss_newton(moved, found, 3)
+        motors = whole.motors(fault)
+        context = context._replace(action=context.action @ motors)
+        correction, remaining = fit_residual(world, self.prior, space.z(task), context)
+        of_dynamics, of_reward = self._misfits(rows._replace(action=rows.action @ motors), task)
+        size = fault.abs().max().item()
+        return estimate._replace(
+            task=task,
+            novelty=self.thresholds.judge(*estimate.novelty[1:], size),
+            correction=correction._replace(motors=motors),
+            fault=size,
+            explained=max(of_dynamics if remaining is None else remaining, of_reward) <= self.thresholds.misfit,
+        )
+
+    def _scores(self, rows: Transitions, task: Tensor) -> Tensor:
+        """[rows, outputs] errors in predicted standard deviations."""
+        given = rows.rows(None), self.space.z(task[None])
+        return (self.world.errors(*given) * self.world.variances(*given).rsqrt())[0]
+
+    def _misfits(self, rows: Transitions, task: Tensor) -> tuple[float, float]:
+        """Of the dynamics, and of the reward."""
+        scores, moving = self._scores(rows, task).abs().mean(0), self.world.domain.moving
+        return (scores[:-1] @ moving / moving.sum().clamp(min=1)).item(), scores[-1].item()
+
+    def _prior_strength(self, rows: Transitions, task: Tensor) -> float:
+        """Rows whose errors persist say less than their number suggests: n rows count as n (1 - r) / (1 + r)."""
+        each = persistence(self._scores(rows, task))
+        r = (each[-1] if self.world.structure.dynamics == "shared" else each[:-1].mean()).item()
+        return self.settings.prior * (1 + r) / (1 - r)
 
 
-def _infer(
-    world: WorldModel, space: TaskSpace, whole: Transitions, settings: AdaptSettings, thresholds: OODThresholds
-) -> TaskEstimate:
-    proposal = space.coordinates(world.encode(whole))
-    context = whole.rows(slice(None, None, -(-whole.size // FIT_ROWS)))
-    task, fitted = proposal, False
-    if settings.fit and context.size >= 4:
-        # Every fourth short block: neighbouring steps are too alike to check each other.
-        held = torch.arange(context.size, device=task.device) // min(10, context.size // 4) % 4 == 3
-        candidate = Fit(world, space, context.rows(~held), proposal, settings.prior).search()
-        costs = Fit(world, space, context.rows(held), proposal, 0).costs(torch.stack([proposal, candidate]))
-        if fitted := bool(costs[1] < costs[0]):
-            task = Fit(world, space, context, candidate, settings.prior).gauss_newton(candidate[None], 2)
-    misfit = Fit(world, space, context, task, 0).errors(task[None]).abs().mean().item()
-    return TaskEstimate(task, fitted, thresholds.judge(space.distance(task), misfit), whole)
-
-
-class Fit:
-    """Robust least squares for a task's coordinates, with a Gaussian prior shaped like the training tasks."""
-
-    def __init__(self, world: WorldModel, space: TaskSpace, rows: Transitions, start: Tensor, prior: float) -> None:
-        self.world, self.space, self.rows, self.start = world, space, rows.rows(None), start
-        self.precision = prior / (space.anchors.square().mean(0) + 1e-6)
-        # Fixed at the start, or the fit could win by moving to where the model claims to know less.
-        self.scale = world.variances(self.rows, space.z(start[None]), True).rsqrt().flatten(1)
-
-    def errors(self, tasks: Tensor) -> Tensor:
-        """[..., size] -> [..., rows * outputs]"""
-        errors = self.world.errors(self.rows, self.space.z(tasks.flatten(0, -2)), True)
-        return (errors.flatten(1) * self.scale).unflatten(0, tasks.shape[:-1])
-
-    def costs(self, tasks: Tensor, width: Tensor | float = 1.0) -> Tensor:
-        misfit = (TAIL + 1) * torch.log1p(self.errors(tasks).square() / (TAIL * width)).sum(-1)
-        return (misfit + (self.precision * tasks.square()).sum(-1)).nan_to_num(torch.inf)
-
-    def search(self) -> Tensor:
-        """A goal can lie on any side of all that the context saw, so descend from the best of a wide scatter too."""
-        starts = self.start[None]
-        if self.world.structure.reward in ("goal", "free"):
-            unit = SobolEngine(self.space.size).draw(SCATTER).to(starts.device)
-            scatter = REACH * (2 * unit - 1) * self.space.anchors.square().mean(0).sqrt()
-            starts = torch.cat([starts, scatter[self.costs(scatter).topk(RESTARTS, largest=False).indices]])
-        return self.gauss_newton(starts, 12)
-
-    def gauss_newton(self, tasks: Tensor, iterations: int) -> Tensor:
-        """The best end of Gauss-Newton steps from each of tasks [starts, size], each with a short line search."""
-        size, device = self.space.size, tasks.device
-        nudges = torch.cat([tasks.new_zeros(1, size), NUDGE * torch.eye(size, device=device)])
-        lengths = tasks.new_tensor([0, 0.3, 1, 2])[:, None]
-        for _ in range(iterations):
-            errors = self.errors(tasks[:, None] + nudges)
-            error, slopes = errors[:, :1], (errors[:, 1:] - errors[:, :1]) / NUDGE
-            # Far from the answer every row would count as an outlier, so the tails start as wide as the errors.
-            width = error.square().median(-1, keepdim=True).values.clamp(min=1)
-            weighted = slopes * (TAIL + 1) / (TAIL * width + error.square())
-            curvature = weighted @ slopes.mT + torch.diag(self.precision + 1e-3)
-            direction = torch.linalg.solve(curvature, (weighted * error).sum(-1) + self.precision * tasks)
-            candidates = tasks[:, None] - lengths * direction[:, None]
-            best = self.costs(candidates, width).argmin(1)
-            before, tasks = tasks, candidates[torch.arange(len(tasks), device=device), best]
-            if (tasks - before).norm(dim=-1).max() < NUDGE:
-                break
-        return tasks[self.costs(tasks).argmin()]
+def _thinned(context: Transitions) -> tuple[Transitions, Tensor]:
+    """At most `FIT_ROWS` rows; and which are held out: every fourth short block."""
+    place = torch.arange(context.size, device=context.obs.device)
+    rows = context.rows(place // BLOCK % -(-context.size // FIT_ROWS) == 0)
+    return rows, place[: rows.size] // max(1, min(BLOCK, rows.size // 4)) % 4 == 3

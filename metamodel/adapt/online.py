@@ -1,5 +1,7 @@
 """Agents that are shown their own steps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -14,23 +16,33 @@ from ..planners.checks import real_numbers, torch_defaults
 from ..planners.policy import Agent
 from ..seeds import torch_rng
 
-FIRST_REVISION = 4  # steps; after that, whenever the context has doubled
+Column = ArrayLike | Tensor | None
+
+FIRST_REVISION, LONGEST_WAIT = 4, 1000  # steps; between these, a revision comes whenever the context has doubled
+KEPT_ROWS = 20_000  # the latest
 
 
-def checked_context(domain: Domain, *columns: ArrayLike | Tensor | None) -> Transitions:
+def checked_context(
+    domain: Domain, obs: Column, action: Column, reward: Column, next_obs: Column, terminated: Column
+) -> Transitions:
+    """Rewards that are not given become NaN."""
+    zeros = np.zeros(real_numbers("obs", obs).shape[:1])
+    columns = obs, action, zeros if reward is None else reward, next_obs, terminated
     rows = as_transitions("the context", *columns)  # type: ignore[arg-type]
     for name, column, size in (("obs", rows.obs, domain.obs_size), ("action", rows.action, domain.action_size)):
         if column.shape[1] != size:
             raise MetamodelError(f"the context's {name} must be [T, {size}], not {list(column.shape)}")
+    rows = rows._replace(reward=rows.reward + torch.nan) if reward is None else rows
     return Transitions(*(column.to(domain.moving.device, copy=True) for column in rows))
 
 
-def optional_context(domain: Domain, *columns: ArrayLike | Tensor | None) -> Transitions:
+def optional_context(domain: Domain, *columns: Column) -> Transitions:
     """No columns at all make a context of no rows."""
     if all(column is None for column in columns):
         return no_context(domain)
-    if absent := [name for name, column in zip(Transitions._fields[:4], columns, strict=False) if column is None]:
-        raise MetamodelError(f"the context lacks {' and '.join(absent)}; give all four arrays, or none")
+    given = dict(zip(Transitions._fields, columns, strict=False))
+    if absent := [name for name in ("obs", "action", "next_obs") if given[name] is None]:
+        raise MetamodelError(f"the context lacks {' and '.join(absent)}; give obs, action and next_obs, or nothing")
     return checked_context(domain, *columns)
 
 
@@ -46,10 +58,10 @@ class Observer(Agent):
 
     @torch_defaults()
     def observe(
-        self, obs: ArrayLike, action: ArrayLike, reward: float, next_obs: ArrayLike, terminated: bool = False
+        self, obs: ArrayLike, action: ArrayLike, reward: float | None, next_obs: ArrayLike, terminated: bool = False
     ) -> None:
-        given = obs, action, reward, next_obs, terminated
-        columns = (real_numbers(name, x)[None] for name, x in zip(Transitions._fields, given, strict=False))
+        given = zip(Transitions._fields, (obs, action, reward, next_obs, terminated), strict=False)
+        columns = (None if x is None and name == "reward" else real_numbers(name, x)[None] for name, x in given)
         step = checked_context(self.domain, *columns)
         self.record(step._replace(truncated=torch.zeros_like(step.truncated)), np.ones(1, bool))
 
@@ -58,34 +70,51 @@ class Observer(Agent):
         raise NotImplementedError
 
 
+class GrowingContext:
+    def __init__(self, first: Transitions) -> None:
+        self.settled, self.new = first, list[Transitions]()
+
+    @property
+    def is_due(self) -> bool:
+        return len(self.new) >= min(max(FIRST_REVISION, self.settled.size), LONGEST_WAIT)
+
+    def so_far(self) -> Transitions:
+        return Transitions.join([self.settled, *self.new]).rows(slice(-KEPT_ROWS, None))
+
+    def settle(self, ends_episode: bool) -> None:
+        self.settled, self.new = self.so_far(), []
+        if ends_episode:
+            self.settled.truncated[-1:] = ~self.settled.terminated[-1:]
+
+
 class OnlineAgent(Observer):
-    """Given no context, it gathers its own, and revises the agent that it acts through."""
+    """It adds what it observes to each task's context, and revises the agent that it acts through."""
 
     inner: Agent
 
-    def __init__(self, config: Config, domain: Domain, tasks: int, seed: int) -> None:
+    def __init__(self, config: Config, domain: Domain, contexts: Sequence[Transitions], seed: int) -> None:
         self.domain, self.device, self.seed = domain, domain.moving.device, seed
         domain.limit(self)
-        self.steps: list[list[Transitions]] = [[] for _ in range(tasks)]
+        self.contexts, self.changes = [GrowingContext(context) for context in contexts], list[int]()
         self.seen = self.seen_at_reset = 0
-        self.random_steps = config.objective.random_steps if config.method == "csro" else 0
-        self.next_revision = self.random_steps or FIRST_REVISION
+        self.random_steps = config.objective.random_steps if config.method == "csro" and not contexts[0].size else 0
 
-    def revise(self, contexts: list[Transitions], episode_is_over: bool) -> None:
+    def revise(self, tasks: Sequence[int], episode_is_over: bool) -> None:
+        """The contexts of these tasks have just been settled."""
         raise NotImplementedError
 
     def record(self, step: Transitions, running: np.ndarray) -> None:
         for task in np.flatnonzero(running):
-            self.steps[task].append(step.rows(slice(task, task + 1)))
+            self.contexts[task].new.append(step.rows(slice(task, task + 1)))
         self.seen += 1
-        if self.seen >= self.next_revision:
-            self._revise(episode_is_over=False)
+        if self.seen >= self.random_steps:
+            self._revise([task for task, context in enumerate(self.contexts) if context.is_due], episode_is_over=False)
 
     @torch_defaults()
     def reset(self) -> None:
         if self.seen > self.seen_at_reset:
             self.seen_at_reset = self.seen
-            self._revise(episode_is_over=True)
+            self._revise(range(len(self.contexts)), episode_is_over=True)
         self.inner.reset()
 
     def decide(self, obs: Tensor) -> Tensor:
@@ -94,9 +123,8 @@ class OnlineAgent(Observer):
         unit = torch.rand(len(obs), self.domain.action_size, generator=torch_rng(self.seed, self.seen))
         return self.domain.action.restore(2 * unit.to(self.device) - 1)
 
-    def _revise(self, episode_is_over: bool) -> None:
-        contexts = [Transitions.join(steps) for steps in self.steps]
-        for context in contexts if episode_is_over else ():
-            context.truncated[-1] = ~context.terminated[-1]
-        self.steps, self.next_revision = [[context] for context in contexts], 2 * self.seen
-        self.revise(contexts, episode_is_over)
+    def _revise(self, tasks: Sequence[int], episode_is_over: bool) -> None:
+        for task in tasks:
+            self.contexts[task].settle(episode_is_over)
+        if tasks:
+            self.revise(tasks, episode_is_over)

@@ -1,141 +1,158 @@
-"""Practice: Dyna inside the meta-model, on logged rows, those rows relabelled for other tasks, and rollouts.
+"""Find out, in the corrected model, how to act in a task that the policy was not trained for.
 
-Training does it across many tasks. At test time, a copy of the policy does it in one.
+1. Try the policy as it is, told of other tasks (strategy optimisation; Yu et al., 2019).
+2. Improve the best of those by SAC on rollouts, as in MBPO (Janner et al., 2019), held near where it began.
+3. If it still does poorly, try planning without it.
+
+Each is kept only if it clearly earns more than what came before, on rollouts that did not choose it.
 """
 
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import replace
-from math import ceil
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from ..config import Config, PolicySettings
-from ..data.logs import Logs, Transitions, draw_rows
-from ..data.sampler import PolicySampler
+from ..config import Config
+from ..data.logs import Logs
+from ..data.sampler import episode_returns
 from ..model.task_space import TaskSpace
-from ..model.world import WorldModel
-from ..planners.dyna import imagine, learn_from
-from ..planners.policy import ActorCritic
-from ..planners.sac import BRAC, SAC, Batch
+from ..planners.dyna import learn_from, n_step_batch
+from ..planners.policy import Agent
+from ..planners.sac import SAC, Batch
+from .controller import Controller, WiredPolicy
 from .dynamics import TaskDynamics
-from .inference import TaskEstimate
+from .evidence import STEPS, is_clear, model_returns
 
-CANDIDATES, SCORED_ROWS = 160, 24  # episodes, and rows of each, searched for behaviour that suits a task
-MATCHED_SHARE = 0.03
-ROUND = 125  # updates between fresh rollouts
-REAL_SHARE = 0.1
-
-
-@torch.no_grad()
-def practise(
-    net: ActorCritic, experience: "Experience", estimate: TaskEstimate, config: Config, generator: torch.Generator
-) -> ActorCritic:
-    """A copy of `net`, improved for one task. Rollouts start from logged rows, from the context, and from the last
-    round's rollouts, so that the policy can work its way to states beyond the logs."""
-    settings, task, context = config.adapt, estimate.task, estimate.context
-    learner = new_learner(deepcopy(net), config.policy, torch.Generator().manual_seed(0), settings.dyna_cloning)
-    size = ROUND * config.policy.learner.batch // 2
-    rolled = round(size * settings.rollout_share)
-    known = experience.relabelled(task[None], 4 * (size - rolled), generator)
-    if context.size:
-        real = context.rows(_draw(context.size, ceil(REAL_SHARE * len(known.obs)), generator))
-        known = Batch.join([known, as_batch(real, task.expand(real.size, -1), torch.zeros_like(real.reward))])
-
-    pool: list[Batch] = []
-    for start in range(0, settings.dyna_updates, ROUND):
-        pool = [known.rows(_draw(len(known.obs), size - rolled, generator)), *pool[1:]]
-        if rolled:
-            starts = Batch.join(pool)
-            pool[1:] = [experience.rollouts(learner.net, starts, rolled, settings.horizon, settings.penalty, generator)]
-        steps = range(start, min(start + ROUND, settings.dyna_updates))
-        learn_from(learner, Batch.join(pool), steps, settings.dyna_updates, generator)
-    return learner.net
+NEAREST_TASKS = 4
+TRIALS, PLANNED_TRIALS = 16, 2  # rollouts in each member, of a policy and of a planner
+ROUND, ROLLOUTS, N_STEP = 250, 600, 3  # updates; and the rollouts that they learn from
+FIRMEST = 30.0  # the most of the offline cloning weight that carries over
+NEW_REWARD_UPDATES, NEW_REWARD_RATE = 4, 3  # factors on the updates and the learning rate, for critics that start anew
 
 
-def new_learner(net: ActorCritic, settings: PolicySettings, generator: torch.Generator, hold: float = 1.0) -> SAC:
-    """`hold` scales the behaviour regulariser."""
-    if settings.regulariser == "brac":
-        return BRAC(net, settings.learner, hold * settings.kl_weight, generator)
-    return SAC(net, replace(settings.learner, cloning=hold * settings.learner.cloning))
+@dataclass
+class Practice:
+    """In one task. `cloning` is the weight that the policy was trained with."""
 
+    dynamics: TaskDynamics
+    space: TaskSpace
+    memory: Logs
+    config: Config
+    cloning: float
+    generator: torch.Generator
 
-class Experience:
-    def __init__(self, world: WorldModel, space: TaskSpace, logs: Logs, best_share: float) -> None:
-        self.world, self.space, self.logs, self.sampler = world, space, logs, PolicySampler(logs, best_share)
+    def __post_init__(self) -> None:
+        self.estimate, self.domain = self.dynamics.estimates[0], self.dynamics.world.domain
+        # The policy knows the logs. In a mirrored task, these are the states that look like them.
+        self.logged = self.memory.data.obs @ torch.linalg.inv(self.domain.obs_maps[self.estimate.symmetry]).T
+        self.firsts = self.logged[self.memory.episodes[0]]
+        self.visited = self.estimate.context.obs if self.estimate.context.size else self.logged
+        self.steps = min(STEPS, int(self.memory.episodes[1].max()))
 
-    def logged(self, count: int, generator: torch.Generator) -> Batch:
-        tasks = _draw(self.logs.task_count, count // 2, generator)
-        return halves_batch(self._own_rows(tasks, 1, generator), self.space.anchors[tasks])
+    def updates(self, is_new_reward: bool) -> int:
+        return self.config.adapt.dyna_updates * (NEW_REWARD_UPDATES if is_new_reward else 1)
 
-    def relabelled(self, tasks: Tensor, count: int, generator: torch.Generator) -> Batch:
-        """About `count` logged rows, as they would have turned out in tasks [tasks, size]."""
-        each, z = max(1, count // (2 * len(tasks))), self.space.z(tasks)
-        nearest = torch.cdist(tasks, self.space.anchors).argmin(1)
-        if self.world.structure.dynamics == "shared":
-            rows = self._matching_rows(z, each, generator)
-        else:
-            rows = self._own_rows(nearest, each, generator)
-        return halves_batch(self._relabel(rows, self.space.z(self.space.anchors[nearest]), z), tasks)
+    def best_wiring(self, given: Sequence[Controller]) -> Controller:
+        """The first of `given`, unless another, or the last one told of another task, is better."""
+        anchors, last = self.space.anchors, given[-1]
+        nearest = anchors[(anchors - last.task).norm(dim=1).argsort()[:NEAREST_TASKS]]
+        candidates = [*given, *(last._replace(task=task) for task in (0 * last.task, *nearest))]
+        candidates.append(Controller.of(last.net, self.domain, self.estimate, undo_faults=False))
+        return self.better(given[0], candidates[int(self._returns(candidates).mean(0).argmax())])
 
-    def rollouts(
-        self, net: ActorCritic, starts: Batch, count: int, horizon: int, penalty: float, generator: torch.Generator
-    ) -> Batch:
-        """About `count` rows of the policy's own steps in the model, from random rows of `starts`."""
-        drawn = _draw(len(starts.obs), ceil(count / horizon), generator)
-        obs, task = starts.obs[drawn], starts.task[drawn]
-        dynamics = TaskDynamics(self.world, self.space.z(task))
-        bounds = dynamics.action_low, dynamics.action_high
-        return imagine(dynamics, net, obs, task, horizon, penalty * net.reward_scale.item(), generator, bounds)
+    def better(self, old: Controller, new: Controller) -> Controller:
+        if new is old:
+            return old
+        return new if is_clear(self._returns([old, new]).diff(dim=1), self.dynamics.members) else old
 
-    def _relabel(self, rows: Transitions, origin: Tensor, z: Tensor) -> Transitions:
-        """Logged rows [tasks, rows] of the tasks `origin`, as they would have turned out in the tasks `z`.
+    def improved(self, start: Controller, is_new_reward: bool, advance: Callable[[int], None]) -> Controller:
+        settings, updates = self.config.adapt, self.updates(is_new_reward)
+        controller, learning = start._replace(net=deepcopy(start.net)), self.config.policy.learner
+        learning = replace(learning, cloning=settings.dyna_cloning * min(self.cloning, FIRMEST))
+        if self.dynamics.own_reward:
+            learning = replace(learning, cloning=0.0, learning_rate=NEW_REWARD_RATE * learning.learning_rate)
+        if is_new_reward:
+            self._forget_values(controller)
+        learner, reached, rounds = SAC(controller.net, learning), self.visited, list[Batch]()
+        for first in range(0, updates, ROUND):
+            sources = (
+                (self.logged, 4),
+                (self.firsts, 1),
+                (self.visited, 1),
+                (reached if len(reached) else self.firsts, 6),
+            )
+            starts = torch.cat([self._draw(rows, ROLLOUTS * share // 12) for rows, share in sources])
+            batch, reached = self._rollouts(controller, starts)
+            rounds = [*rounds[:1], *rounds[1:][-1:], batch]
+            # The first round's rows are the starting policy's: they are what it is held near.
+            fresh, held = Batch.join(rounds[-2:]), rounds[0]._replace(imitate=rounds[0].imitate + 1)
+            count = round(len(fresh.obs) * (1 - settings.rollout_share) / max(settings.rollout_share, 0.05))
+            pool = Batch.join([fresh, held.rows(self._draw(torch.arange(len(held.obs), device=starts.device), count))])
+            learn_from(learner, pool, steps := range(first, min(first + ROUND, updates)), updates, self.generator)
+            advance(len(steps))
+        return controller if controller.net.actor.flat.isfinite().all() else start
 
-        Only the difference between the two predictions is added to the next state, so most model error cancels.
-        """
-        if self.world.structure.dynamics != "shared":
-            domain = self.world.domain
-            there, here = (self.world.at(x).change(rows.obs[None], rows.action[None]).mean.mean(0) for x in (z, origin))
-            next_obs = rows.next_obs + (there - here) * domain.change.std * domain.moving
-            logged = torch.where(rows.terminated, 1.0, -1.0)
-            rows = rows._replace(next_obs=next_obs, terminated=domain.terminated(next_obs, logged))
-        return rows._replace(reward=self._rewards(rows, z))
+    def does_poorly(self, controller: Controller) -> bool:
+        """Worse than the median logged episode, step for step. For the user's own reward there is no telling."""
+        lengths = self.memory.episodes[1].clamp(min=self.steps)
+        usual = self.steps * (episode_returns(self.memory) / lengths).median()
+        return self.dynamics.own_reward is not None or bool(self._returns([controller]).mean() < usual)
 
-    def _rewards(self, rows: Transitions, z: Tensor) -> Tensor:
-        """[tasks, rows]: what rows [tasks or 1, rows] would have earned in the tasks `z`."""
-        reward = self.world.at(z).reward(rows.obs[None], rows.action[None], rows.next_obs[None]).mean.mean(0)
-        return self.world.domain.reward.restore(reward[..., 0]).expand(len(z), -1)
+    def outplans(self, challenger: Agent, holder: Agent) -> bool:
+        """A planner that looks a few steps ahead is at its best early on, so one that trails then is given up."""
+        for steps, errors in ((self.steps // 4, 0.0), (self.steps, 2.0)):
+            starts = self._starts(PLANNED_TRIALS)[:, None, None]
+            ours, theirs = (self._planned_returns(agent, starts, steps) for agent in (challenger, holder))
+            if not is_clear(ours - theirs, self.dynamics.members, errors):
+                return False
+        return True
 
-    def _own_rows(self, tasks: Tensor, each: int, generator: torch.Generator) -> Transitions:
-        return self.logs.data.rows(self.sampler.draw(tasks, each, generator))
+    def _planned_returns(self, agent: Agent, starts: Tensor, steps: int) -> Tensor:
+        agent.reset()
+        return model_returns(
+            self.dynamics, lambda obs: agent.decide(obs[:, 0, 0])[:, None, None], starts, steps, self.generator
+        )
 
-    def _matching_rows(self, z: Tensor, each: int, generator: torch.Generator) -> Transitions:
-        """Where dynamics are shared, any episode could happen in any task: take the best paid."""
-        data, best, device = self.logs.data, self.sampler.best, generator.device
-        episodes = torch.randperm(len(best.starts), generator=generator, device=device)[:CANDIDATES]
-        starts, lengths = best.starts[episodes], best.lengths[episodes]
-        places = (torch.arange(SCORED_ROWS, device=device) + 0.5) / SCORED_ROWS
-        scored = starts[:, None] + (lengths[:, None] * places).long()
-        rewards = self._rewards(data.rows(scored.view(1, -1)), z)
-        returns = rewards.reshape(len(z), -1, SCORED_ROWS).mean(-1) * lengths
-        matched = returns.topk(ceil(MATCHED_SHARE * len(episodes))).indices
+    def _returns(self, controllers: Sequence[Controller]) -> Tensor:
+        """[trials, controllers], from the same starts."""
+        policy, starts = WiredPolicy(controllers, self.domain), self._starts(TRIALS)
+        starts = starts[:, None, None].expand(-1, 1, len(controllers), -1)
 
-        chosen = matched.gather(1, torch.randint(matched.shape[1], (len(z), each), generator=generator, device=device))
-        others = torch.randint(data.size, chosen.shape, generator=generator, device=device)
-        return data.rows(torch.cat([draw_rows(starts[chosen], lengths[chosen], 1, generator)[..., 0], others], dim=1))
+        def act(obs: Tensor) -> Tensor:  # to the policy, each controller is a task
+            return policy.action(obs[:, 0].transpose(0, 1)).transpose(0, 1)[:, None]
 
+        return model_returns(self.dynamics, act, starts, self.steps, self.generator)[:, 0].nan_to_num(-1e30)
 
-def halves_batch(rows: Transitions, tasks: Tensor) -> Batch:
-    """From [tasks, rows], where the first half of each task's rows are to be imitated."""
-    count = rows.reward.shape[1]
-    imitate = (torch.arange(count, device=tasks.device) < count // 2).float().repeat(len(tasks))
-    flat = Transitions(*(column.flatten(0, 1) for column in rows))
-    return as_batch(flat, tasks.repeat_interleave(count, dim=0), imitate)
+    def _starts(self, each: int) -> Tensor:
+        """In each member, half where episodes begin and half where the context has been."""
+        return torch.cat([self._draw(rows, self.dynamics.members * each // 2) for rows in (self.firsts, self.visited)])
 
+    def _rollouts(self, controller: Controller, obs: Tensor) -> tuple[Batch, Tensor]:
+        """As the policy sees them, with MOPO's penalty (Yu et al., 2020); and where those that go on have got to."""
+        net, settings, steps = controller.net, self.config.adapt, []
+        task, bounds = controller.task.expand(len(obs), -1), (self.domain.action_low, self.domain.action_high)
+        for _ in range(settings.horizon + N_STEP - 1):
+            noise = torch.randn(len(obs), self.domain.action_size, generator=self.generator, device=obs.device)
+            action = net.act(seen := obs @ controller.obs_map, task, noise)
+            command = (action @ controller.action_map).clamp(*bounds)
+            obs, reward, ended, doubt = self.dynamics.step(obs, command, sample=True, generator=self.generator)
+            reward = reward - settings.penalty * net.reward_scale * doubt
+            steps.append(Batch(seen, task, action, reward, obs @ controller.obs_map, (~ended).float(), 0 * reward))
+        going_on = torch.stack([step.bootstrap for step in steps]).all(0)
+        return n_step_batch(steps, N_STEP, self.config.policy.learner.discount), obs[going_on]
 
-def as_batch(rows: Transitions, tasks: Tensor, imitate: Tensor) -> Batch:
-    return Batch(rows.obs, tasks, rows.action, rows.reward, rows.next_obs, (~rows.terminated).float(), imitate)
+    def _forget_values(self, controller: Controller) -> None:
+        """The actor keeps its skills, such as balance, and explores again."""
+        net, width = controller.net, self.config.policy.learner.width
+        weights = torch.Generator().manual_seed(self.generator.initial_seed())
+        untrained = self.domain.new_policy(self.space.size, width, weights)
+        net.critics.load_state_dict(untrained.critics.state_dict())
+        net.log_temperature.copy_(untrained.log_temperature)
+        net.reward_scale.copy_(
+            self._rollouts(controller, self._draw(self.logged, ROLLOUTS))[0].reward.std() / N_STEP + 1e-6
+        )
 
-
-def _draw(high: int, count: int, generator: torch.Generator) -> Tensor:
-    return torch.randint(high, (count,), generator=generator, device=generator.device)
+    def _draw(self, rows: Tensor, count: int) -> Tensor:
+        return rows[torch.randint(len(rows), (count,), generator=self.generator, device=rows.device)]

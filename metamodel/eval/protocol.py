@@ -67,7 +67,7 @@ def evaluate(
     jobs: dict[str, list[Job]] = {}
     if model.default_planner in planners and (settings.few_shot or settings.episodes):
         some = batches[hardest(conditions)]
-        jobs["few_shot"] = [(few_shot, trial, model.default_planner, settings.episodes) for trial in some]
+        jobs["few_shot"] = [(few_shot, trial, settings.episodes) for trial in some]
     stand_in = batches["behavior_ood"][0] if settings.controls else None
     for condition, some in batches.items():
         jobs[condition] = [(with_context, replace(trial, stand_in=stand_in), planners) for trial in some]

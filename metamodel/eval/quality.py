@@ -11,9 +11,11 @@ from torch import Tensor
 
 from ..adapt.dynamics import TaskDynamics
 from ..data.logs import Transitions
+from ..model.world import BAND_STEPS
 
 HORIZONS = (1, 2, 5, 10, 20)
 Z_90 = 1.6449
+BAND_STARTS = 8
 
 
 def one_step_error(dynamics: TaskDynamics, episode: Transitions) -> float:
@@ -42,6 +44,24 @@ def interval_scale(scores: Sequence[Tensor]) -> Tensor:
     """The factor on the standard deviation that would have put 90% of these scores inside their interval."""
     flat = torch.cat([score.flatten() for score in scores])
     return flat.kthvalue(max(1, round(0.9 * len(flat)))).values / Z_90
+
+
+def band_stretches(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
+    """[steps, values] how far each true value lies from the middle of a rollout's 90% band, in half widths."""
+    steps = min(BAND_STEPS, episode.size)
+    starts = torch.linspace(0, episode.size - steps, BAND_STARTS, device=episode.obs.device).long()
+    rows = starts[:, None] + torch.arange(steps, device=starts.device)
+    path = dynamics.rollout(episode.obs[starts], episode.action[rows])
+    stretches = (2 * episode.next_obs[rows] - path.low - path.high).abs() / (path.high - path.low + 1e-30)
+    return stretches[..., dynamics.world.domain.moving > 0].transpose(0, 1).flatten(1)
+
+
+def band_scales(stretches: Sequence[Tensor]) -> Tensor:
+    """[steps] the factors that would have put 90% of the values inside. Past the longest episode, the last one holds."""
+    longest = max(map(len, stretches))
+    by_step = [torch.cat([each[step] for each in stretches if step < len(each)]) for step in range(longest)]
+    scales = torch.stack([values.quantile(0.9) if len(values) else values.new_ones(()) for values in by_step])
+    return scales[torch.arange(BAND_STEPS).clamp(max=longest - 1)].nan_to_num(1).clamp(0.2, 20)
 
 
 def open_loop(dynamics: TaskDynamics, episode: Transitions, starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:

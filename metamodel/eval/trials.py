@@ -92,16 +92,16 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
         """For each task, what its agent is made from."""
         if not isinstance(model, MetaModel):
             return list(contexts)
-        pairs = zip(map(model.infer, contexts), trial.seeds("adapt"), strict=True)
-        return [
-            (estimate, model.policy if {*planners} == {"mpc"} else model.policy_for(estimate, s))
-            for estimate, s in pairs
-        ]
+        pilot, pairs = model.pilot(), zip(map(model.infer, contexts), trial.seeds("adapt"), strict=True)
+        if {*planners} == {"mpc"} or trial.condition == "validation":
+            return [(estimate, pilot.unpractised(estimate)) for estimate, _ in pairs]
+        return [(estimate, pilot.controller(estimate, own, quiet=True)) for estimate, own in pairs]
 
     def scores(planner: Planner, given: Sequence[Any]) -> list[float]:
         if isinstance(model, MetaModel):
-            estimates, nets = zip(*given, strict=True)
-            agent = model.planner(planner, model.dynamics(estimates), nets, seed)
+            estimates, controllers = zip(*given, strict=True)
+            name = None if planner == model.default_planner else planner
+            agent = model.pilot().planner(name, model.dynamics(estimates), controllers, seed)
         else:
             agent = model.backbone.agent(given)
         repeats = range(model.config.evaluation.repeats)
@@ -127,10 +127,10 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
 
 
 @torch.no_grad()
-def few_shot(model: Trained, trial: Trial, planner: Planner, episodes: int) -> list[Record]:
+def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
     """The return and the length of the first episode, played with no context, and of `episodes` more."""
     simulators = Simulators(trial.family, trial.tasks)
-    agent = model.online_agent(planner, len(trial.tasks), seed_for(trial.seed, trial.numbers))
+    agent = model.online_agent(len(trial.tasks), seed_for(trial.seed, trial.numbers))
     played = [play(agent, simulators, trial.seeds(episode)) for episode in range(episodes + 1)]
     return [
         {"returns": returns(own).tolist(), "lengths": [episode.size for episode in own]}

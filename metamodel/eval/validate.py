@@ -11,7 +11,7 @@ from ..collect.dataset import Dataset
 from ..config import Planner
 from ..config_files import overlay
 from ..data.logs import Transitions
-from ..eval.quality import interval_scale, standard_scores
+from ..eval.quality import band_scales, band_stretches, interval_scale, standard_scores
 from ..meta_model import MetaModel
 from ..train.rounds import Journal
 from ..workers import Workers
@@ -20,6 +20,7 @@ from .results import paired_difference
 from .trials import gather, with_context
 
 CLEAR_LEAD = 2.0  # standard errors of the difference, task by task
+BAND_PAIRS = 20
 
 
 def validate(run: Journal, model: MetaModel, dataset: Dataset, workers: Workers) -> None:
@@ -53,6 +54,8 @@ def calibrate(model: MetaModel, pairs: Sequence[tuple[Transitions, Transitions]]
     unmirrored = replace(model, config=overlay(model.config, {"adapt": {"mirror": False}}))
     episodes = {id(episode): episode for pair in pairs for episode in pair}
     estimates = {key: unmirrored.infer(episode) for key, episode in episodes.items()}
-    model.thresholds = OODThresholds.of([estimates[id(probe)].novelty for _, probe in pairs])
+    model.thresholds = OODThresholds.of([estimates[id(probe)] for _, probe in pairs])
     scores = [standard_scores(model.dynamics([estimates[id(context)]]), probe) for context, probe in pairs]
     model.world.interval_scale *= interval_scale(scores)
+    needed = [band_stretches(model.dynamics([estimates[id(context)]]), probe) for context, probe in pairs[:BAND_PAIRS]]
+    model.world.band_scales *= band_scales(needed)

@@ -1,6 +1,6 @@
 """A trained policy with no model: what `metamodel.load` returns for a model-free run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,7 +19,6 @@ from ..meta_model import MODEL_FILE, MetaModel
 from ..model.domain import Domain
 from ..model.world import Encoder
 from ..planners.checks import torch_defaults, whole_number
-from ..planners.policy import Agent
 from ..storage import Tensors, read_tensors, section, write_tensors
 from .backbone import Backbone
 from .registry import find_backbone
@@ -49,21 +48,26 @@ class ModelFree:
         next_obs: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
     ) -> Task:
-        context = optional_context(self.backbone.domain, obs, action, reward, next_obs, terminated)
+        context = _rewarded(optional_context(self.backbone.domain, obs, action, reward, next_obs, terminated))
         return Task(context, self.backbone.task_vectors([context]))
 
     @torch_defaults()
-    def agent(self, dynamics: Task | None = None, planner: Planner | None = None, seed: int = 0) -> Agent:
+    def agent(
+        self, dynamics: Task | None = None, planner: Planner | None = None, seed: int = 0, reward: None = None
+    ) -> OnlineAgent:
         """In the task that `condition` returned. With none, the agent gathers its own context."""
+        if reward is not None:
+            raise MetamodelError("this run is model-free, so it cannot plan for another reward")
+        seed = whole_number("seed", seed, -(2**63))
         check_planners(self.config, ["policy" if planner is None else planner])
         if dynamics is None:
-            return self.online_agent("policy", 1, whole_number("seed", seed, -(2**63)))
+            return self.online_agent(1, seed)
         if not isinstance(dynamics, Task) or dynamics.context.obs.shape[1] != self.backbone.domain.obs_size:
             raise MetamodelError("pass what this model's `condition` returned")
-        return self.backbone.agent([dynamics.context])
+        return OwnContextAgent(self, [dynamics.context], seed)
 
-    def online_agent(self, planner: Planner, tasks: int, seed: int) -> OnlineAgent:
-        return OwnContextAgent(self, tasks, seed)
+    def online_agent(self, tasks: int, seed: int) -> OnlineAgent:
+        return OwnContextAgent(self, [no_context(self.backbone.domain)] * tasks, seed)
 
     def encode(self, context: Transitions) -> Tensor:
         return self.backbone.encode(context)
@@ -83,19 +87,31 @@ class ModelFree:
 
 
 class OwnContextAgent(OnlineAgent):
-    def __init__(self, model: ModelFree, tasks: int, seed: int) -> None:
-        super().__init__(model.config, model.backbone.domain, tasks, seed)
-        self.backbone = model.backbone
-        self.inner = self.backbone.agent([no_context(self.domain)] * tasks)
+    """With no model to be surprised, it never notices a change."""
+
+    def __init__(self, model: ModelFree, contexts: Sequence[Transitions], seed: int) -> None:
+        super().__init__(model.config, model.backbone.domain, contexts, seed)
+        self.backbone, self.inner = model.backbone, model.backbone.agent(contexts)
+
+    @property
+    @torch_defaults()
+    def dynamics(self) -> Task:
+        return Task(context := self.contexts[0].settled, self.backbone.task_vectors([context]))
 
     def record(self, step: Transitions, running: np.ndarray) -> None:
-        super().record(step, running)
+        super().record(_rewarded(step), running)
         if isinstance(self.inner, Observer):
             self.inner.record(step, running)
 
-    def revise(self, contexts: list[Transitions], episode_is_over: bool) -> None:
+    def revise(self, tasks: Sequence[int], episode_is_over: bool) -> None:
         if episode_is_over or not self.backbone.keeps_history:
-            self.inner = self.backbone.agent(contexts)
+            self.inner = self.backbone.agent([context.settled for context in self.contexts])
+
+
+def _rewarded(rows: Transitions) -> Transitions:
+    if rows.reward.isnan().any():
+        raise MetamodelError("this run is model-free, and its agent cannot tell the task without rewards")
+    return rows
 
 
 Trained = MetaModel | ModelFree

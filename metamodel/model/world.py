@@ -6,6 +6,7 @@ ensemble from (s, a, z) to (s', r), as in PETS (Chua et al., 2018).
 Axes: z is [tasks, z], and all else is [members or 1, tasks or 1, rows, dim].
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import torch
@@ -18,10 +19,11 @@ from ..planners.networks import ALL, Members, StackedMLP, Weights
 from .domain import Domain
 
 RewardForm = Literal["shared", "weights", "goal", "free"]
-DynamicsForm = Literal["shared", "gain", "free"]
+DynamicsForm = Literal["shared", "motors", "gain", "free"]
 
 LOG_VARIANCE_FLOOR, LOG_VARIANCE_SPAN = -9.0, 11.0
 REWARD_WIDTH = 64
+BAND_STEPS = 20
 REWARD_FEATURES = {"shared": 0, "weights": 4, "goal": 3, "free": 0}
 KNOTS = [0, 0.1, 0.2, 0.35, 0.6, 1, 1.5, 2.2, 1e6]  # of g, which is linear between them
 
@@ -36,10 +38,18 @@ class Structure(NamedTuple):
 class Gaussian(NamedTuple):
     mean: Tensor
     raw_variance: Tensor  # before it is bounded, which a step along the mean need not pay for
+    widening: Tensor | None = None  # of the log variance, by a correction
+    doubt: Tensor | None = None  # the variance of that correction's own mean
 
     @property
     def log_variance(self) -> Tensor:
-        return LOG_VARIANCE_FLOOR + LOG_VARIANCE_SPAN * torch.sigmoid(self.raw_variance + 1)
+        bounded = LOG_VARIANCE_FLOOR + LOG_VARIANCE_SPAN * torch.sigmoid(self.raw_variance + 1)
+        return bounded if self.widening is None else bounded + self.widening
+
+    @property
+    def epistemic(self) -> Tensor:
+        """The variance of the mean: between the members on the first axis, and within a correction."""
+        return spread(self.mean) if self.doubt is None else spread(self.mean) + self.doubt
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
         noise = torch.randn(self.mean.shape, generator=generator, dtype=self.mean.dtype, device=self.mean.device)
@@ -75,7 +85,7 @@ class Encoder(nn.Module):
 class DynamicsHead(nn.Module):
     """Standardised (s, a) -> a Gaussian over the change of state, and the logit of termination.
 
-    shared: f(s, a).   gain: W (h(s, a) * (1 + B z)), which is linear in z.   free: f(s, a, z).
+    shared: f(s, a).   motors: f(s, a * (1 + B z)).   gain: W (h(s, a) * (1 + B z)), which is linear in z.   free: f(s, a, z).
     """
 
     def __init__(
@@ -88,20 +98,29 @@ class DynamicsHead(nn.Module):
         self.net = StackedMLP(members, [inputs, *hidden, 2 * obs_size + 1], generator, smooth=True)
         if form == "gain":
             self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, hidden[-1], generator=generator))
+        if form == "motors":
+            self.gain = nn.Parameter(0.1 * torch.randn(z_size, inputs - obs_size, generator=generator))
+            self.obs_size = obs_size
 
     def at(self, z: Tensor, members: Members = ALL) -> "TaskDynamicsHead":
         weights = self.net.own_weights(members)
         if self.form == "gain":
             weights = weights.with_gain(1 + (z @ self.gain[members])[:, :, None])
+        if self.form == "motors":
+            return TaskDynamicsHead(weights, None, F.pad(1 + z @ self.gain, (self.obs_size, 0), value=1.0)[:, None])
         return TaskDynamicsHead(weights, z if self.form == "free" else None)
 
 
 class TaskDynamicsHead(NamedTuple):
     net: Weights
     z: Tensor | None
+    scales: Tensor | None = None  # [tasks, 1, inputs]
+
+    def inputs(self, x: Tensor) -> Tensor:
+        return beside(x, self.z) if self.scales is None else x * self.scales
 
     def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
-        out = self.net(beside(x, self.z))
+        out = self.net(self.inputs(x))
         mean, raw_variance, logit = out.split_with_sizes([out.shape[-1] // 2] * 2 + [1], dim=-1)
         return Gaussian(mean, raw_variance), logit
 
@@ -192,18 +211,22 @@ class Ensemble(NamedTuple):
     """The decoder in some tasks. It takes and gives the environment's own units, apart from its Gaussians."""
 
     domain: Domain
-    dynamics: TaskDynamicsHead
+    dynamics: Callable[[Tensor], tuple[Gaussian, Tensor]]
     rewards: TaskRewardHead
+    motors: Tensor | None = None  # [tasks, action, action] from commands to the actions that the model knows
+
+    def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.domain.inputs(obs, action if self.motors is None else action @ self.motors)
 
     def change(self, obs: Tensor, action: Tensor) -> Gaussian:
-        return self.dynamics(self.domain.inputs(obs, action))[0]
+        return self.dynamics(self.inputs(obs, action))[0]
 
     def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Gaussian:
         """Of a transition, real or predicted."""
-        return self.rewards(self.domain.with_change(self.domain.inputs(obs, action), next_obs - obs))[0]
+        return self.rewards(self.domain.with_change(self.inputs(obs, action), next_obs - obs))[0]
 
     def step(self, obs: Tensor, action: Tensor, sample: bool = False, rng: torch.Generator | None = None) -> Outcome:
-        x = self.domain.inputs(obs, action)
+        x = self.inputs(obs, action)
         change, logit = self.dynamics(x)
         next_obs = self.domain.advance(obs, change.sample(rng) if sample else change.mean)
         reward, _ = self.rewards(self.domain.with_change(x, next_obs - obs))
@@ -214,6 +237,7 @@ class Ensemble(NamedTuple):
 
 class WorldModel(nn.Module):
     interval_scale: Tensor
+    band_scales: Tensor  # [steps] what that is to one step, these are to each step of a rollout
 
     def __init__(
         self,
@@ -231,6 +255,7 @@ class WorldModel(nn.Module):
         self.dynamics = DynamicsHead(structure.dynamics, self.members, sizes, z_size, generator)
         self.rewards = RewardHead(structure.reward, self.members, inputs + domain.obs_size, z_size, generator)
         self.register_buffer("interval_scale", torch.ones(()))
+        self.register_buffer("band_scales", torch.ones(BAND_STEPS), persistent=False)
         self.dynamics.net.reduced = self.rewards.net.reduced = settings.precision == "auto"
 
     def encode(self, context: Transitions) -> Tensor:
@@ -243,8 +268,10 @@ class WorldModel(nn.Module):
         """The ensemble mean's standardised error on [tasks or 1, rows]: [tasks, rows, outputs].
 
         The outputs are the state's columns and then the reward; `task_parts_only` leaves out a half that is shared.
+        A reward of NaN, which is one that was not given, has no error.
         """
-        return _columns([target - part.mean.mean(0) for part, target in self._parts(rows, z, task_parts_only)], len(z))
+        parts = self._parts(rows, z, task_parts_only)
+        return _columns([(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts], len(z))
 
     def variances(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Tensor:
         """What the ensemble expects of the squares of those errors."""

@@ -242,8 +242,10 @@ def _learn(
     run.share_stages()
     if isinstance(learned, Backbone):
         return ModelFree(config, learned)
-    memory = sample_episodes(logs, config.adapt.memory_rows, config.policy.best_share, torch_rng(config.seed, "memory"))
-    model = MetaModel(config, *learned, memory, OODThresholds(), "guided")
+    world, space, prior, policy, looseness = learned
+    best_share = config.policy.best_share if logs.has_rewards else 1.0
+    memory = sample_episodes(logs, config.adapt.memory_rows, best_share, torch_rng(config.seed, "memory"))
+    model = MetaModel(config, world, space, policy, memory, OODThresholds(), "guided", looseness, prior)
     if dataset:
         validate(run, model, dataset, workers)
     else:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,21 +14,34 @@ from ..data.logs import Logs
 from ..envs import Family
 from ..methods.backbone import Backbone
 from ..methods.registry import find_objective
+from ..model.correction import CorrectionPrior
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
 from ..planners.policy import ActorCritic
 from ..progress import Progress
+from ..seeds import torch_rng
 from ..storage import Tensors
 from ..workers import Workers
 from .model import domain_of, learn_model
 from .model_free import learn_backbone, learn_encoder
 from .policy import learn_policy
+from .prior import learn_prior
 from .rounds import Checkpoint, History, Journal, diverged
 from .stages import DEPENDS_ON, planned_updates, trains_jointly
 
 SHIFT_SECONDS = 30.0  # about as much work as a lost worker costs
+MODEL_UPDATES_PER_LESSON, MOST_LESSONS = 30, 150  # for the correction's prior
 
-Learned = tuple[WorldModel, TaskSpace, ActorCritic] | Backbone
+
+class Parts(NamedTuple):
+    world: WorldModel
+    space: TaskSpace
+    prior: CorrectionPrior
+    policy: ActorCritic
+    looseness: float
+
+
+Learned = Parts | Backbone
 
 
 @dataclass(frozen=True)
@@ -52,8 +65,12 @@ def learn(run: Journal, data: TrainingData, device: torch.device) -> Learned:
         if "actor-critic" in planned_updates(config):  # for the sake of the encoder, which learns with it
             learn_backbone(run, domain, encoder, logs)
     world, space = learn_model(run, data.logs, data.family, device, encoder, data.start)
-    policy = learn_policy(run, world, space, data.logs, _watcher(data, space))
-    return world.cpu(), space.cpu(), policy.cpu()
+    policy, looseness = learn_policy(run, world, space, data.logs, _watcher(data, space))
+    lessons = min(MOST_LESSONS, config.model.updates // MODEL_UPDATES_PER_LESSON) * config.adapt.correct
+    with run.progress.stage("correction's prior", lessons) as advance:
+        generator = torch_rng(config.seed, "prior", device=device)
+        prior = learn_prior(world, space, data.logs.to(device), lessons, generator, advance)
+    return Parts(world.cpu(), space.cpu(), prior.cpu(), policy.cpu(), looseness)
 
 
 def learn_on_workers(run: Journal, data: TrainingData, workers: Workers) -> Learned:

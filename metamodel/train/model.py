@@ -1,5 +1,6 @@
 """From logs to a frozen meta-model and its task space."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 
 import torch
@@ -16,7 +17,7 @@ from ..model.task_space import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
 from ..seeds import torch_rng
 from .losses import unicorn_ss_loss
-from .rounds import Journal, cosine_schedule, train_in_rounds
+from .rounds import Journal, cosine_schedule, round_size, train_in_rounds
 from .soap import Soap
 from .stages import trains_jointly
 from .structure import choose_structure, probe_errors
@@ -71,8 +72,11 @@ def learn_model(
             total += loss.detach()
         return {"loss": total.item() / len(steps), **_held_out_errors(world, sampler, torch_rng(seed, device=device))}
 
-    levelling = trainer.budget, lambda metrics: -(metrics["held_out_error"] ** 0.5)
-    train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam, levelling)
+    def end(entry: Mapping[str, float]) -> int:
+        trainer.budget.record(int(entry["step"]), -(entry["held_out_error"] ** 0.5), round_size(settings.updates))
+        return trainer.budget.end
+
+    train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam, end)
     world.requires_grad_(False).zero_grad()
     if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)

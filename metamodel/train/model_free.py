@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..adapt.practice import halves_batch, new_learner
 from ..data.logs import Logs
 from ..data.sampler import PolicySampler, Sampler
 from ..methods.backbone import Backbone, ZPolicy
@@ -16,6 +15,8 @@ from ..model.world import Encoder
 from ..planners.dyna import learn_from, lr_factor
 from ..planners.sac import Batch
 from ..seeds import global_seed, torch_rng
+from .experience import halves_batch
+from .policy import new_learner
 from .rounds import Journal, cosine_schedule, train_in_rounds
 
 WARM_UP = 50  # updates

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
 from math import cos, isfinite, pi
 from typing import Any, Protocol
 
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from ..config import Config
 from ..errors import MetamodelError
-from ..levelling import Budget
 from ..progress import Progress
 from ..seeds import torch_rng
 from ..storage import Tensors, nested, section
@@ -45,11 +43,11 @@ def train_in_rounds(
     learner: nn.Module,
     train: Round,
     optimiser: torch.optim.Optimizer | None = None,
-    levelling: tuple[Budget, Callable[[Mapping[str, float]], float]] | None = None,
+    end: Callable[[Mapping[str, float]], int] | None = None,
 ) -> None:
     """Each round has a generator seeded by its place, so resuming needs no stored random state.
 
-    `levelling` is a budget of the `updates`, and the score that it is to go by, from a round's metrics.
+    `end` is shown each round's metrics in turn, and says after how many updates the stage may stop.
     """
     tensors, metadata = run.restore(stage)
     history: list[dict[str, float]] = metadata.get("history", [])
@@ -62,32 +60,31 @@ def train_in_rounds(
         next(learner.parameters()).device,
         time.monotonic(),
     )
-    size = min(ROUND, -(-updates // 4))
-    budget, score = levelling if levelling and run.config.level_off else (Budget(updates, 0), None)
-
-    def record(entry: Mapping[str, float]) -> None:
-        if score:
-            budget.record(int(entry["step"]), score(entry), size)
-
-    for entry in history:
-        record(entry)
+    size, ends = round_size(updates), end if end and run.config.level_off else lambda _: updates
+    last = min([updates, *map(ends, history)])
     with run.progress.stage(stage, updates, done) as advance:
-        for start in takewhile(lambda start: start < budget.end, range(done, updates, size)):
+        for start in range(done, updates, size):
+            if start >= last:
+                break
             steps = range(start, min(start + size, updates))
             metrics = train(steps, torch_rng(run.config.seed, stage, start, device=device))
             if not all(isfinite(value) and abs(value) < 1e12 for value in metrics.values()):
                 raise diverged(stage)
             history.append({"step": steps.stop, **metrics})
-            record(history[-1])
-            if steps.stop == budget.end or time.monotonic() - saved > SAVE_INTERVAL:
+            last = min(last, ends(history[-1]))
+            if steps.stop == last or time.monotonic() - saved > SAVE_INTERVAL:
                 state = nested("learner", learner.state_dict()) | nested("optimiser", _optimiser_tensors(optimiser))
                 run.save(stage, state, {"history": history})
                 run.set_metrics(stage, history)
                 saved = time.monotonic()
             advance(len(steps))
-    if budget.end < updates:
-        run.progress.say(f"{stage}: levelled off, and stopped after {budget.end:,} of {updates:,} updates")
+    if last < updates:
+        run.progress.say(f"{stage}: levelled off, and stopped after {last:,} of {updates:,} updates")
     run.set_metrics(stage, history)
+
+
+def round_size(updates: int) -> int:
+    return min(ROUND, -(-updates // 4))
 
 
 def cosine_schedule(step: int, updates: int, warm_up: int) -> float:

@@ -5,6 +5,7 @@ one that has a say about tasks beyond the training range.
 """
 
 from collections.abc import Callable, Mapping
+from math import inf
 from typing import get_args
 
 import torch
@@ -21,7 +22,7 @@ POOREST_SHARE = 0.02
 REWARD_FORMS: tuple[RewardForm, ...] = get_args(RewardForm)
 # `free` is not probed: `gain` already lets z reweight every feature of the last layer, and unlike `free` it goes on
 # responding to z beyond the training tasks. `model.structure = "concatenated"` selects it.
-DYNAMICS_FORMS: tuple[DynamicsForm, ...] = ("shared", "gain")
+DYNAMICS_FORMS: tuple[DynamicsForm, ...] = ("shared", "motors", "gain")
 
 
 def probe_errors(
@@ -79,5 +80,6 @@ def choose_structure(errors: Mapping[str, Mapping[str, float]]) -> Structure:
         good = [form for form in good if form != "shared"]
     form = (good or ["free"])[0]
     # Tasks differ somewhere. A probe sees little of it in dynamics, where a task's own behaviour gives it away.
-    varies = form == "shared" or dynamics["gain"] < 0.93 * dynamics["shared"]
-    return Structure("gain" if varies else "shared", form)
+    varying: DynamicsForm = "motors" if dynamics.get("motors", inf) < 0.97 * dynamics["gain"] else "gain"
+    varies = form == "shared" or dynamics[varying] < 0.93 * dynamics["shared"]
+    return Structure(varying if varies else "shared", form)

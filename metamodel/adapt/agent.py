@@ -1,0 +1,187 @@
+"""From an estimate of the task to actions, and from what the agent then observes to a better estimate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..config import Config, Planner
+from ..data.logs import Logs, Transitions
+from ..errors import MetamodelError
+from ..planners.checks import torch_defaults
+from ..planners.mpc import MPC
+from ..planners.policy import ActorCritic, Agent
+from ..progress import Progress
+from ..seeds import seed_for, torch_rng
+from .change import Cusum, since_change
+from .controller import Controller, EitherAgent, ExportedPolicy, WiredPolicy
+from .dynamics import Reward, TaskDynamics
+from .inference import Inference, TaskEstimate
+from .online import GrowingContext, OnlineAgent
+from .practice import Practice
+
+WIDE_NOISE = 0.4  # of a guided search, where the policy is least to be trusted
+PATIENCE = 3.0  # seconds of practice before its progress is shown
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """A trained model, and the reward that it is to act for: the learned one, or the user's own."""
+
+    config: Config
+    infer: Inference
+    policy: ActorCritic
+    looseness: float
+    memory: Logs
+    default_planner: Planner
+    reward: Reward | None
+
+    def dynamics(self, estimates: Sequence[TaskEstimate]) -> TaskDynamics:
+        z = self.infer.space.z(torch.stack([estimate.acted_on.task for estimate in estimates]))
+        return TaskDynamics(self.infer.world, z, estimates, self.reward)
+
+    def unpractised(self, estimate: TaskEstimate) -> Controller:
+        """Its critic is no guide to the user's own reward."""
+        controller = Controller.of(self.policy, self.infer.world.domain, estimate, undo_faults=True)
+        return controller._replace(unguided=self.reward is not None)
+
+    def needs_practice(self, estimate: TaskEstimate) -> bool:
+        is_new = self.reward is not None or estimate.acted_on.novelty.out_of_depth
+        return is_new and self.config.adapt.dyna_updates > 0
+
+    @torch.no_grad()
+    def controller(
+        self,
+        estimate: TaskEstimate,
+        seed: int,
+        start: Controller | None = None,
+        tries_planning: bool = True,
+        quiet: bool = False,
+    ) -> Controller:
+        """After practice, if the task calls for it. That goes on from `start`, unless starting anew is better."""
+        controller = self.unpractised(estimate)
+        if not self.needs_practice(estimate):
+            return controller
+        dynamics, cloning = self.dynamics([estimate]), self.config.policy.cloning_at(self.looseness)
+        generator = torch_rng(seed, "practice", device=dynamics.device)
+        practice = Practice(dynamics, self.infer.space, self.memory, self.config, cloning, generator)
+        is_new_reward = self.reward is not None and start is None
+        with Progress(quiet=quiet, patience=PATIENCE).stage("practice", practice.updates(is_new_reward)) as advance:
+            if self.reward is None:
+                controller = practice.best_wiring([start, controller] if start else [controller])
+            controller = (start if self.reward and start else controller)._replace(unguided=False)
+            improved = practice.improved(controller, is_new_reward, advance)
+            controller = improved if is_new_reward else practice.better(controller, improved)
+            if tries_planning and practice.does_poorly(controller):
+                unguided = practice.outplans(
+                    *(self.planner(name, dynamics, [controller], seed) for name in ("mpc", None))
+                )
+                controller = controller._replace(unguided=unguided)
+        return controller
+
+    def planner(self, name: str | None, dynamics: TaskDynamics, controllers: Sequence[Controller], seed: int) -> Agent:
+        """With no name: the default planner, but plain MPC in the tasks where that did better."""
+        if name is None:
+            mask = [controller.unguided for controller in controllers]
+            usual = "guided" if self.reward and self.default_planner == "mpc" else self.default_planner
+            agents = [self.planner(each, dynamics, controllers, seed) for each in (usual, "mpc")]
+            return EitherAgent(agents[0], agents[1], mask) if 0 < sum(mask) < len(mask) else agents[mask[0]]
+        bounds, seed = (dynamics.action_low, dynamics.action_high), seed_for(seed, name)
+        if name == "mpc":
+            return MPC(dynamics, *bounds, self.config.mpc, seed=seed)
+        policy = WiredPolicy(controllers, self.infer.world.domain)
+        if name == "policy":
+            return policy
+        search = MPC(dynamics, *bounds, self.config.guided, policy, self.config.policy.learner.discount, seed)
+        widths = [self.noise(estimate) / self.config.guided.noise for estimate in dynamics.estimates]
+        search.half_range = search.half_range * bounds[0].new_tensor(widths)[:, None, None]
+        return search
+
+    def noise(self, estimate: TaskEstimate) -> float:
+        """An expert's gait is easily upset. A policy that has left its logs, or its tasks, gains from a wide search."""
+        noise, is_new = self.config.guided.noise, self.reward is not None or estimate.acted_on.novelty.out_of_depth
+        return noise + max(self.looseness, is_new) * max(0.0, WIDE_NOISE - noise)
+
+
+class AdaptiveAgent(OnlineAgent):
+    """It revises its estimate of the task as it observes, and forgets what came before a change. At each `reset` in a
+    task that calls for it, the policy practises on all that is known by then."""
+
+    def __init__(
+        self, pilot: Pilot, planner: Planner | None, estimates: Sequence[TaskEstimate], seed: int, quiet: bool = False
+    ) -> None:
+        super().__init__(pilot.config, pilot.infer.world.domain, [estimate.context for estimate in estimates], seed)
+        self.pilot, self.planner, self.estimates, self.quiet = pilot, planner, list(estimates), quiet
+        self.watches = [Cusum() for _ in estimates]
+        self.practised: list[Controller | None] = [None] * len(estimates)
+        for task in range(len(estimates)):
+            self._practise(task, seed)
+        self._replan(seed)
+
+    @property
+    @torch_defaults()
+    def dynamics(self) -> TaskDynamics:
+        """Its present estimate."""
+        return self.pilot.dynamics(self.estimates).for_user()
+
+    @property
+    @torch_defaults()
+    def policy(self) -> ExportedPolicy:
+        """Its present policy, with no planning, as a plain module from observations to actions."""
+        if self.pilot.reward and not self.practised[0]:
+            raise MetamodelError("this agent has not practised a policy for its reward; leave `planner` out")
+        return ExportedPolicy(self._controllers()[0], self.domain)
+
+    def record(self, step: Transitions, running: np.ndarray) -> None:
+        surprises = self._expected.surprise(step).tolist()
+        super().record(step, running)
+        for task in np.flatnonzero(running).tolist():
+            if self.pilot.config.adapt.changes and self.watches[task].suspects(surprises[task]):
+                self._look_for_change(task)
+
+    def revise(self, tasks: Sequence[int], episode_is_over: bool) -> None:
+        for task in tasks:
+            before = self.estimates[task].symmetry
+            self.estimates[task] = self.pilot.infer(self.contexts[task].settled, before)
+            if self.estimates[task].symmetry != before:
+                self._rewire(task)
+            if episode_is_over:
+                self._practise(task, seed_for(self.seed, self.seen, task))
+        self._replan(seed_for(self.seed, self.seen))
+
+    def _look_for_change(self, task: int) -> None:
+        context, pilot = self.contexts[task].so_far(), self.pilot
+        suspected = min(self.watches[task].rows, context.size)
+        fresh = since_change(self.estimates[task], context, suspected, pilot.infer, lambda each: pilot.dynamics([each]))
+        if fresh:
+            self.changes.append(self.seen)
+            self.estimates[task], self.contexts[task], self.watches[task] = (
+                fresh,
+                GrowingContext(fresh.context),
+                Cusum(),
+            )
+            self._rewire(task)
+            self._replan(seed_for(self.seed, self.seen))
+
+    def _rewire(self, task: int) -> None:
+        """What it practised was for another task. For the user's own reward, that is still the best that it has."""
+        old, new = self.practised[task], self.pilot.unpractised(self.estimates[task])
+        self.practised[task] = (
+            old._replace(action_map=new.action_map, obs_map=new.obs_map) if old and self.pilot.reward else None
+        )
+
+    def _practise(self, task: int, seed: int) -> None:
+        estimate, start = self.estimates[task], self.practised[task]
+        if self.planner != "mpc" and self.pilot.needs_practice(estimate):
+            self.practised[task] = self.pilot.controller(estimate, seed, start, self.planner is None, self.quiet)
+        else:
+            self.practised[task] = None
+
+    def _controllers(self) -> list[Controller]:
+        pairs = zip(self.practised, self.estimates, strict=True)
+        return [own or self.pilot.unpractised(estimate) for own, estimate in pairs]
+
+    def _replan(self, seed: int) -> None:
+        self._expected = self.pilot.dynamics(self.estimates)
+        self.inner = self.pilot.planner(self.planner, self._expected, self._controllers(), seed)

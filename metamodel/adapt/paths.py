@@ -1,0 +1,48 @@
+"""Many-step predictions, with bands from sampled trajectories."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..model.world import Ensemble
+
+PARTICLES = 24  # in each member
+
+
+class Rollout(NamedTuple):
+    mean: Tensor  # [..., steps, obs] the observation after each step along the ensemble's mean
+    low: Tensor
+    high: Tensor
+    reward: Tensor  # [..., steps] along that path
+
+
+def sample_paths(ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor, persistence: Tensor) -> Tensor:
+    """[particles, rows, steps, obs] in one task, from obs [rows, obs] under actions [rows, steps, action].
+
+    A particle keeps its member and its draw of the correction. Its noise persists from step to step as the context's
+    errors did: drawn afresh, it would cancel where a model's errors add up. All rows share the same draws.
+    """
+    domain, generator = ensemble.domain, torch.Generator(obs.device).manual_seed(0)
+
+    def draw() -> Tensor:
+        half = torch.randn(members, 1, PARTICLES // 2, 1, obs.shape[-1], generator=generator, device=obs.device)
+        return torch.cat([half, -half], dim=2).to(obs).expand(-1, -1, -1, len(obs), -1).flatten(2, 3)
+
+    state, own, noise, path = obs.repeat(members, 1, PARTICLES, 1), draw(), draw(), []
+    for action in actions.unbind(1):
+        change = ensemble.change(state, action.repeat(members, 1, PARTICLES, 1))
+        drawn = change.mean + (0.5 * change.log_variance).exp() * noise
+        state = domain.advance(state, drawn if change.doubt is None else drawn + change.doubt.sqrt() * own)
+        noise = persistence * noise + (1 - persistence.square()).sqrt() * draw()
+        path.append(state.view(-1, *obs.shape))
+    return torch.stack(path, dim=2)
+
+
+def band(paths: Tensor, mean: Tensor, level: float, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """The central `level` of the paths, stretched about their median by `scale` [steps], and so as to hold `mean`."""
+    ordered, last = paths.sort(0).values, len(paths) - 1
+    places = torch.tensor([0.5 - level / 2, 0.5, 0.5 + level / 2], device=paths.device) * last
+    below, part = places.long().clamp(max=last - 1), places.view(3, 1, 1, 1).to(paths)
+    low, median, high = ordered[below].lerp(ordered[below + 1], part - below.view(3, 1, 1, 1))
+    return median.lerp(low, scale[:, None]).minimum(mean), median.lerp(high, scale[:, None]).maximum(mean)
