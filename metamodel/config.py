@@ -247,7 +247,7 @@ class Config:
     mpc: SearchSettings = field(default_factory=SearchSettings)
     guided: SearchSettings = field(
         default_factory=lambda: SearchSettings(
-            "mppi", 3, plans=24, iterations=1, particles=0, temperature=0.35, noise=0.15
+            "mppi", 4, plans=24, iterations=1, particles=0, temperature=0.35, noise=0.15
         )
     )
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)

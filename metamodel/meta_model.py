@@ -95,8 +95,8 @@ class MetaModel:
         """The task as a model for other planners, in which actions are offsets from the policy's and rewards carry
         its critic. The policy practises first, where `agent`'s would."""
         pilot, estimate = self._pilot(reward), self._estimate_in(dynamics)
-        controller = pilot.controller(estimate, whole_number("seed", seed, -(2**63)), tries_planning=False)
-        policy, discount = WiredPolicy([controller], self.world.domain), self.config.policy.learner.discount
+        controllers = pilot.controllers([estimate], [whole_number("seed", seed, -(2**63))], tries_planning=False)
+        policy, discount = WiredPolicy(controllers, self.world.domain), self.config.policy.learner.discount
         return GuidedDynamics(pilot.dynamics([estimate]).for_user(), policy, discount, pilot.noise(estimate))
 
     def _pilot(self, reward: Reward | None) -> Pilot:

@@ -66,12 +66,18 @@ class ActorCritic(nn.Module):
 
     def gaussian(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and log standard deviation of the action before its tanh."""
-        mean, raw = self.actor(state[None]).squeeze(0).chunk(2, dim=-1)
+        mean, raw = self.run_actor(state).chunk(2, dim=-1)
         return mean, torch.sigmoid(raw + 1.3) * LOG_STD_SPAN + LOG_STD_FLOOR
 
     def q(self, state: Tensor, action: Tensor, critics: Weights | None = None) -> Tensor:
         """[2, ...] for actions in [-1, 1], in units of `reward_scale`."""
-        return VALUE_SCALE * (critics or self.critics.weights())(torch.cat([state, action], dim=-1)[None]).squeeze(-1)
+        return VALUE_SCALE * self.run_critics(torch.cat([state, action], dim=-1), critics or self.critics.weights())
+
+    def run_actor(self, state: Tensor) -> Tensor:
+        return self.actor(state[None]).squeeze(0)
+
+    def run_critics(self, inputs: Tensor, critics: Weights) -> Tensor:
+        return critics(inputs[None]).squeeze(-1)
 
     def act(self, obs: Tensor, task: Tensor, noise: Tensor | None = None) -> Tensor:
         """[..., action]: the policy's mode, or its sample for standard normal `noise`."""

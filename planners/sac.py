@@ -72,7 +72,8 @@ class SAC(nn.Module):
             mean, log_std = net.gaussian(next_state)
             next_q = net.q(next_state, torch.tanh(mean + log_std.exp() * noise), self.target_critics).amin(0)
             y = batch.reward / net.reward_scale + self.settings.discount * batch.bootstrap * next_q
-        return F.mse_loss(net.q(net.state(batch.obs, batch.task), net.action_scaler(batch.action)), y.expand(2, -1))
+        q = net.q(net.state(batch.obs, batch.task), net.action_scaler(batch.action))
+        return F.mse_loss(q, y.expand_as(q))
 
     def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
         """alpha * log pi(a | s) - min Q(s, a) + the behaviour regulariser; and the entropy of each dimension."""
@@ -82,7 +83,7 @@ class SAC(nn.Module):
         log_slope = 2 * (log(2) - raw + F.logsigmoid(2 * raw))  # of tanh, without rounding to log 0
         log_pi, action = -(noise.square() + log(2 * pi)) / 2 - log_std - log_slope, raw.tanh()
         loss = self.net.log_temperature.exp() * log_pi.sum(-1) - self.net.q(state, action).amin(0)
-        return (loss + self.regulariser(batch, state, action, mean)).mean(), -log_pi.detach().mean()
+        return (loss + self.regulariser(batch, state, action, mean)).mean(), -log_pi.detach().mean((0, -1))
 
     def regulariser(self, batch: Batch, state: Tensor, action: Tensor, mean: Tensor) -> Tensor | float:
         """TD3+BC (Fujimoto and Gu, 2021): cloning * |mode of pi(s) - logged action|^2 / 2, on rows to imitate."""

@@ -76,7 +76,7 @@ def compressed(frame):
 
 
 def a_file_a_run(frame):
-    return [saved(part, f"logs/run {run}.csv") for run, part in frame.groupby("run")][0].parent
+    return {saved(part, f"logs/run {run}.csv").parent for run, part in frame.groupby("run")}.pop()
 
 
 FORMS = {

@@ -19,7 +19,7 @@ from .controller import Controller, EitherAgent, ExportedPolicy, WiredPolicy
 from .dynamics import Reward, TaskDynamics
 from .inference import Inference, TaskEstimate
 from .online import GrowingContext, OnlineAgent
-from .practice import Practice
+from .practice import Practice, improved
 
 WIDE_NOISE = 0.4  # of a guided search, where the policy is least to be trusted
 PATIENCE = 3.0  # seconds of practice before its progress is shown
@@ -51,34 +51,37 @@ class Pilot:
         return is_new and self.config.adapt.dyna_updates > 0
 
     @torch.no_grad()
-    def controller(
+    def controllers(
         self,
-        estimate: TaskEstimate,
-        seed: int,
-        start: Controller | None = None,
+        estimates: Sequence[TaskEstimate],
+        seeds: Sequence[int],
+        earlier: Sequence[Controller | None] = (),
         tries_planning: bool = True,
         quiet: bool = False,
-    ) -> Controller:
-        """After practice, if the task calls for it. That goes on from `start`, unless starting anew is better."""
-        controller = self.unpractised(estimate)
-        if not self.needs_practice(estimate):
-            return controller
+    ) -> list[Controller]:
+        """After practice, in the tasks that call for it. That goes on from `earlier`, unless starting anew is better."""
+        chosen = [*map(self.unpractised, estimates)]
+        if not (tasks := [task for task, estimate in enumerate(estimates) if self.needs_practice(estimate)]):
+            return chosen
+        practices, is_new_reward = [], self.reward is not None and not any(earlier)
+        for task in tasks:
+            practices.append(practice := self._practice(estimates[task], seeds[task]))
+            given = [*filter(None, earlier[task : task + 1]), chosen[task]]
+            chosen[task] = (given[0] if self.reward else practice.best_wiring(given))._replace(unguided=False)
+        starts, progress = [chosen[task] for task in tasks], Progress(quiet=quiet, patience=PATIENCE)
+        learned = improved(practices, starts, is_new_reward, progress)
+        for task, practice, new in zip(tasks, practices, learned, strict=True):
+            best = new if is_new_reward else practice.better(chosen[task], new)
+            if tries_planning and practice.does_poorly(best):
+                rivals = (self.planner(name, practice.dynamics, [best], seeds[task]) for name in ("mpc", None))
+                best = best._replace(unguided=practice.outplans(*rivals))
+            chosen[task] = best
+        return chosen
+
+    def _practice(self, estimate: TaskEstimate, seed: int) -> Practice:
         dynamics, cloning = self.dynamics([estimate]), self.config.policy.cloning_at(self.looseness)
         generator = torch_rng(seed, "practice", device=dynamics.device)
-        practice = Practice(dynamics, self.infer.space, self.memory, self.config, cloning, generator)
-        is_new_reward = self.reward is not None and start is None
-        with Progress(quiet=quiet, patience=PATIENCE).stage("practice", practice.updates(is_new_reward)) as advance:
-            if self.reward is None:
-                controller = practice.best_wiring([start, controller] if start else [controller])
-            controller = (start if self.reward and start else controller)._replace(unguided=False)
-            improved = practice.improved(controller, is_new_reward, advance)
-            controller = improved if is_new_reward else practice.better(controller, improved)
-            if tries_planning and practice.does_poorly(controller):
-                unguided = practice.outplans(
-                    *(self.planner(name, dynamics, [controller], seed) for name in ("mpc", None))
-                )
-                controller = controller._replace(unguided=unguided)
-        return controller
+        return Practice(dynamics, self.infer.space, self.memory, self.config, cloning, generator)
 
     def planner(self, name: str | None, dynamics: TaskDynamics, controllers: Sequence[Controller], seed: int) -> Agent:
         """With no name: the default planner, but plain MPC in the tasks where that did better."""
@@ -115,8 +118,7 @@ class AdaptiveAgent(OnlineAgent):
         self.pilot, self.planner, self.estimates, self.quiet = pilot, planner, list(estimates), quiet
         self.watches = [Cusum() for _ in estimates]
         self.practised: list[Controller | None] = [None] * len(estimates)
-        for task in range(len(estimates)):
-            self._practise(task, seed)
+        self._practise(seed)
         self._replan(seed)
 
     @property
@@ -146,8 +148,8 @@ class AdaptiveAgent(OnlineAgent):
             self.estimates[task] = self.pilot.infer(self.contexts[task].settled, before)
             if self.estimates[task].symmetry != before:
                 self._rewire(task)
-            if episode_is_over:
-                self._practise(task, seed_for(self.seed, self.seen, task))
+        if episode_is_over:
+            self._practise(seed_for(self.seed, self.seen))
         self._replan(seed_for(self.seed, self.seen))
 
     def _look_for_change(self, task: int) -> None:
@@ -156,11 +158,8 @@ class AdaptiveAgent(OnlineAgent):
         fresh = since_change(self.estimates[task], context, suspected, pilot.infer, lambda each: pilot.dynamics([each]))
         if fresh:
             self.changes.append(self.seen)
-            self.estimates[task], self.contexts[task], self.watches[task] = (
-                fresh,
-                GrowingContext(fresh.context),
-                Cusum(),
-            )
+            self.estimates[task], self.watches[task] = fresh, Cusum()
+            self.contexts[task] = GrowingContext(fresh.context)
             self._rewire(task)
             self._replan(seed_for(self.seed, self.seen))
 
@@ -171,12 +170,12 @@ class AdaptiveAgent(OnlineAgent):
             old._replace(action_map=new.action_map, obs_map=new.obs_map) if old and self.pilot.reward else None
         )
 
-    def _practise(self, task: int, seed: int) -> None:
-        estimate, start = self.estimates[task], self.practised[task]
-        if self.planner != "mpc" and self.pilot.needs_practice(estimate):
-            self.practised[task] = self.pilot.controller(estimate, seed, start, self.planner is None, self.quiet)
-        else:
-            self.practised[task] = None
+    def _practise(self, seed: int) -> None:
+        if self.planner != "mpc":
+            seeds = [seed_for(seed, task) for task in range(len(self.estimates))]
+            made = self.pilot.controllers(self.estimates, seeds, self.practised, self.planner is None, self.quiet)
+            pairs = zip(made, self.estimates, strict=True)
+            self.practised = [own if self.pilot.needs_practice(estimate) else None for own, estimate in pairs]
 
     def _controllers(self) -> list[Controller]:
         pairs = zip(self.practised, self.estimates, strict=True)

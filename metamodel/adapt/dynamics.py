@@ -91,7 +91,8 @@ class TaskDynamics(nn.Module):
         self._parts: dict[tuple[int, int], Ensemble] = {}  # by the first member that takes part, and their number
 
     def _of_members(self, members: Members, doubts: bool = False) -> Ensemble:
-        return corrected(self.world, self.z, self.corrections and self.corrections.correction(), members, doubts)
+        correction = self.corrections.correction() if self.corrections else None
+        return corrected(self.world, self.z, correction, members, doubts)
 
     def for_user(self) -> Self:
         """With weights of its own, so that nothing done to it reaches the model."""

@@ -13,7 +13,7 @@ STEPS = 150
 def model_returns(
     dynamics: TaskDynamics, act: Callable[[Tensor], Tensor], obs: Tensor, steps: int, generator: torch.Generator
 ) -> Tensor:
-    """[particles, tasks, rows] from obs [particles, tasks, rows, obs]. Particle `i` stays in member `i`, counting round.
+    """[particles, tasks, rows] from obs [particles, tasks, rows, obs]. The members take the particles in turn.
 
     The noise is drawn: along the model's mean, a gait too delicate for the real system looks the best.
     """

@@ -13,6 +13,9 @@ NUDGE, ACTION_NUDGE = 0.02, 0.15  # an action's passes through hidden layers, wh
 SCATTER, RESTARTS, REACH = 256, 8, 4.0  # starts tried, starts descended from, and how far out, in training spreads
 # The motor map's prior has heavy tails, and sharp peaks where a motor is sound, dead or reversed, and not coupled.
 PEAK, GAIN_WEIGHT, COUPLING_WEIGHT = 0.05, 2.0, 12.0
+# The share of each row's error that is taken off the next (Cochrane and Orcutt, 1949). A robot stuck in a pose that
+# the model does not know has the same error row after row, which would pass for a weak motor.
+CARRIED = 0.8
 
 
 def student_cost(errors: Tensor, width: Tensor | float = 1.0) -> Tensor:
@@ -94,7 +97,8 @@ class MotorFit:
         """[tasks, rows, outputs] for tasks [tasks, size] and actions [tasks or 1, rows, action]."""
         rows = self.rows.rows(None)._replace(action=action, obs=self.rows.obs.expand(len(action), -1, -1))
         rows = rows._replace(next_obs=self.rows.next_obs.expand_as(rows.obs))
-        return self.world.errors(rows, self.space.z(tasks)) * self.scale
+        errors = self.world.errors(rows, self.space.z(tasks))
+        return torch.cat([errors[:, :1], errors[:, 1:] - CARRIED * errors[:, :-1]], dim=1) * self.scale
 
     def row_costs(self, task: Tensor, fault: Tensor, width: Tensor | float = 1.0) -> Tensor:
         errors = self.errors(task[None], self.rows.action[None] @ self.motors(fault))[0]

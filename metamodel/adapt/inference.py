@@ -65,7 +65,7 @@ class TaskEstimate(NamedTuple):
     fault: float = 0.0
     """The motor map's largest departure from the identity."""
     explained: bool = True
-    """Whether the misfit that the correction leaves, on blocks of the context that it did not see, is a familiar one."""
+    """Whether the misfit that the correction leaves, on blocks of the context that it did not see, is familiar."""
     symmetry: int = 0
     """The one through which the task is best known; 0 is none."""
     mirrored: "TaskEstimate | None" = None

@@ -7,7 +7,7 @@
 Each is kept only if it clearly earns more than what came before, on rollouts that did not choose it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -21,6 +21,9 @@ from ..model.task_space import TaskSpace
 from ..planners.dyna import learn_from, n_step_batch
 from ..planners.policy import Agent
 from ..planners.sac import SAC, Batch
+from ..planners.settings import LearnerSettings
+from ..planners.team import Team
+from ..progress import Progress
 from .controller import Controller, WiredPolicy
 from .dynamics import TaskDynamics
 from .evidence import STEPS, is_clear, model_returns
@@ -51,9 +54,6 @@ class Practice:
         self.visited = self.estimate.context.obs if self.estimate.context.size else self.logged
         self.steps = min(STEPS, int(self.memory.episodes[1].max()))
 
-    def updates(self, is_new_reward: bool) -> int:
-        return self.config.adapt.dyna_updates * (NEW_REWARD_UPDATES if is_new_reward else 1)
-
     def best_wiring(self, given: Sequence[Controller]) -> Controller:
         """The first of `given`, unless another, or the last one told of another task, is better."""
         anchors, last = self.space.anchors, given[-1]
@@ -67,32 +67,25 @@ class Practice:
             return old
         return new if is_clear(self._returns([old, new]).diff(dim=1), self.dynamics.members) else old
 
-    def improved(self, start: Controller, is_new_reward: bool, advance: Callable[[int], None]) -> Controller:
-        settings, updates = self.config.adapt, self.updates(is_new_reward)
-        controller, learning = start._replace(net=deepcopy(start.net)), self.config.policy.learner
-        learning = replace(learning, cloning=settings.dyna_cloning * min(self.cloning, FIRMEST))
+    def learner_settings(self) -> LearnerSettings:
+        learning = self.config.policy.learner
         if self.dynamics.own_reward:
-            learning = replace(learning, cloning=0.0, learning_rate=NEW_REWARD_RATE * learning.learning_rate)
-        if is_new_reward:
-            self._forget_values(controller)
-        learner, reached, rounds = SAC(controller.net, learning), self.visited, list[Batch]()
-        for first in range(0, updates, ROUND):
-            sources = (
-                (self.logged, 4),
-                (self.firsts, 1),
-                (self.visited, 1),
-                (reached if len(reached) else self.firsts, 6),
-            )
+            return replace(learning, cloning=0.0, learning_rate=NEW_REWARD_RATE * learning.learning_rate)
+        return replace(learning, cloning=self.config.adapt.dyna_cloning * min(self.cloning, FIRMEST))
+
+    def pools(self, controller: Controller, size: int) -> Iterator[Batch]:
+        """For each round, `size` rows: fresh ones from the controller as it is by then, and some of the first round's,
+        whose actions it is held near."""
+        reached, rounds = self.visited, list[Batch]()
+        fresh_rows = round(size * max(self.config.adapt.rollout_share, 0.05))
+        while True:
+            onward = reached if len(reached) else self.firsts
+            sources = (self.logged, 4), (self.firsts, 1), (self.visited, 1), (onward, 6)
             starts = torch.cat([self._draw(rows, ROLLOUTS * share // 12) for rows, share in sources])
             batch, reached = self._rollouts(controller, starts)
             rounds = [*rounds[:1], *rounds[1:][-1:], batch]
-            # The first round's rows are the starting policy's: they are what it is held near.
             fresh, held = Batch.join(rounds[-2:]), rounds[0]._replace(imitate=rounds[0].imitate + 1)
-            count = round(len(fresh.obs) * (1 - settings.rollout_share) / max(settings.rollout_share, 0.05))
-            pool = Batch.join([fresh, held.rows(self._draw(torch.arange(len(held.obs), device=starts.device), count))])
-            learn_from(learner, pool, steps := range(first, min(first + ROUND, updates)), updates, self.generator)
-            advance(len(steps))
-        return controller if controller.net.actor.flat.isfinite().all() else start
+            yield Batch.join([self._some(fresh, fresh_rows), self._some(held, size - fresh_rows)])
 
     def does_poorly(self, controller: Controller) -> bool:
         """Worse than the median logged episode, step for step. For the user's own reward there is no telling."""
@@ -143,7 +136,7 @@ class Practice:
         going_on = torch.stack([step.bootstrap for step in steps]).all(0)
         return n_step_batch(steps, N_STEP, self.config.policy.learner.discount), obs[going_on]
 
-    def _forget_values(self, controller: Controller) -> None:
+    def forget_values(self, controller: Controller) -> None:
         """The actor keeps its skills, such as balance, and explores again."""
         net, width = controller.net, self.config.policy.learner.width
         weights = torch.Generator().manual_seed(self.generator.initial_seed())
@@ -156,3 +149,27 @@ class Practice:
 
     def _draw(self, rows: Tensor, count: int) -> Tensor:
         return rows[torch.randint(len(rows), (count,), generator=self.generator, device=rows.device)]
+
+    def _some(self, batch: Batch, count: int) -> Batch:
+        return batch.rows(self._draw(torch.arange(len(batch.obs), device=batch.obs.device), count))
+
+
+def improved(
+    practices: Sequence[Practice], starts: Sequence[Controller], is_new_reward: bool, progress: Progress
+) -> list[Controller]:
+    """Step 2, for all the tasks at once. For a reward that is new to them, the critics start anew."""
+    controllers, leader = [start._replace(net=deepcopy(start.net)) for start in starts], practices[0]
+    updates = leader.config.adapt.dyna_updates * (NEW_REWARD_UPDATES if is_new_reward else 1)
+    learning, pools = leader.learner_settings(), []
+    for practice, controller in zip(practices, controllers, strict=True):
+        if is_new_reward:
+            practice.forget_values(controller)
+        pools.append(practice.pools(controller, min(ROUND, updates) * learning.batch))
+    learner = SAC(team := Team([controller.net for controller in controllers]), learning)
+    with progress.stage("practice", updates) as advance:
+        for first in range(0, updates, ROUND):
+            pool = Batch(*(torch.stack(column, dim=1) for column in zip(*map(next, pools), strict=True)))
+            learn_from(learner, pool, steps := range(first, min(first + ROUND, updates)), updates, leader.generator)
+            team.hand_back()
+            advance(len(steps))
+    return [new if new.net.actor.flat.isfinite().all() else old for new, old in zip(controllers, starts, strict=True)]

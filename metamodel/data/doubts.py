@@ -51,7 +51,7 @@ def check_rounding(label: str, given: np.ndarray, rounded: np.ndarray, names: Se
         return
     given, rounded = (x[:CHECKED_ROWS].reshape(len(x[:CHECKED_ROWS]), -1).astype(float) for x in (given, rounded))
     change = np.quantile(np.abs(np.diff(given, axis=0)), 0.9, axis=0)
-    for column in np.flatnonzero((np.abs(rounded - given).max(0) > 0.1 * change) & (change > 0)):
+    for column in np.flatnonzero((np.abs(rounded - given).max(0) > 0.1 * change) & (change > 0)).tolist():
         name = names[column] if names else column
         doubt(label, f"float32 rounds away much of the change in column {name}; subtract its offset first")
 

@@ -57,7 +57,7 @@ def band_stretches(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
 
 
 def band_scales(stretches: Sequence[Tensor]) -> Tensor:
-    """[steps] the factors that would have put 90% of the values inside. Past the longest episode, the last one holds."""
+    """[steps] the factors that would have put 90% of the values inside. Past the longest episode, the last holds."""
     longest = max(map(len, stretches))
     by_step = [torch.cat([each[step] for each in stretches if step < len(each)]) for step in range(longest)]
     scales = torch.stack([values.quantile(0.9) if len(values) else values.new_ones(()) for values in by_step])

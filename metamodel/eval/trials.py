@@ -92,10 +92,10 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
         """For each task, what its agent is made from."""
         if not isinstance(model, MetaModel):
             return list(contexts)
-        pilot, pairs = model.pilot(), zip(map(model.infer, contexts), trial.seeds("adapt"), strict=True)
+        pilot, estimates = model.pilot(), [*map(model.infer, contexts)]
         if {*planners} == {"mpc"} or trial.condition == "validation":
-            return [(estimate, pilot.unpractised(estimate)) for estimate, _ in pairs]
-        return [(estimate, pilot.controller(estimate, own, quiet=True)) for estimate, own in pairs]
+            return [(estimate, pilot.unpractised(estimate)) for estimate in estimates]
+        return [*zip(estimates, pilot.controllers(estimates, trial.seeds("adapt"), quiet=True), strict=True)]
 
     def scores(planner: Planner, given: Sequence[Any]) -> list[float]:
         if isinstance(model, MetaModel):

@@ -6,8 +6,7 @@ ensemble from (s, a, z) to (s', r), as in PETS (Chua et al., 2018).
 Axes: z is [tasks, z], and all else is [members or 1, tasks or 1, rows, dim].
 """
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -85,7 +84,7 @@ class Encoder(nn.Module):
 class DynamicsHead(nn.Module):
     """Standardised (s, a) -> a Gaussian over the change of state, and the logit of termination.
 
-    shared: f(s, a).   motors: f(s, a * (1 + B z)).   gain: W (h(s, a) * (1 + B z)), which is linear in z.   free: f(s, a, z).
+    shared: f(s, a).   motors: f(s, a * (1 + B z)).   gain: W (h(s, a) * (1 + B z)).   free: f(s, a, z).
     """
 
     def __init__(
@@ -207,11 +206,15 @@ class Outcome(NamedTuple):
     change: Gaussian  # standardised
 
 
+class Head(Protocol):
+    def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]: ...
+
+
 class Ensemble(NamedTuple):
     """The decoder in some tasks. It takes and gives the environment's own units, apart from its Gaussians."""
 
     domain: Domain
-    dynamics: Callable[[Tensor], tuple[Gaussian, Tensor]]
+    dynamics: Head
     rewards: TaskRewardHead
     motors: Tensor | None = None  # [tasks, action, action] from commands to the actions that the model knows
 

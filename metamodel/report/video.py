@@ -19,6 +19,7 @@ from ..eval.protocol import conditions_of, trials
 from ..eval.trials import play
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained, load_trained
+from ..planners.policy import Agent
 from ..progress import Progress
 from ..run.pipeline import Resources
 from ..run.sources import open_dataset
@@ -66,6 +67,7 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     # The middle task by distance from training, so that the film shows neither the easiest nor the hardest.
     chosen = np.argsort(distance_from_training(family, dataset.benchmark.split, trial.tasks))[len(trial.tasks) // 2]
     context = trial.contexts(Simulators(family, trial.tasks))[chosen]
+    agent: Agent
     if isinstance(model, MetaModel):
         agent = model.agent(model.dynamics([model.infer(context)]), planner, trial.seeds("adapt")[chosen])
     else:

@@ -130,8 +130,8 @@ def read_own(
     elif columns != ColumnSettings() and not new:
         raise MetamodelError(f"[columns] describes tables, and {source} has no .csv, .tsv or .parquet table")
     elif isinstance(data, Path):
-        widths = (family.spaces[0].shape[0], family.released_columns) if family else (None, (0, 0))
-        own = OwnLogs(*read_logs(data, allow_pickle, *widths, one_will_do=new), columns)
+        obs_size, released = (family.spaces[0].shape[0], family.released_columns) if family else (None, (0, 0))
+        own = OwnLogs(*read_logs(data, allow_pickle, obs_size, released, one_will_do=new), columns)
     else:
         own = OwnLogs(logs_from_arrays(data, new), [f"data[{index}]" for index in range(len(data))], columns)
     check_episodes(source, own.logs)

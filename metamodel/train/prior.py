@@ -30,7 +30,8 @@ def learn_prior(
     prior = CorrectionPrior.untrained(world, logs.data)
     mixing = torch.eye(prior.root.shape[-1], device=generator.device).repeat(world.members, 1, 1).requires_grad_()
     log_ridge = prior.root.new_zeros(()).requires_grad_()
-    optimiser = torch.optim.Adam([{"params": [mixing]}, {"params": [log_ridge], "lr": 0.05}])
+    optimiser = torch.optim.Adam([mixing])
+    optimiser.add_param_group({"params": [log_ridge], "lr": 0.05})
     for step in range(updates):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / updates))
         phi, errors = _lessons(world, space, logs, CONTEXT_ROWS[step % len(CONTEXT_ROWS)], generator)
