@@ -125,8 +125,8 @@ class MetaModel:
     def encode(self, context: Transitions) -> Tensor:
         return self.world.encode(context)
 
-    def infer(self, context: Transitions, symmetry: int = 0) -> TaskEstimate:
-        return self._inference(context, symmetry)
+    def infer(self, context: Transitions) -> TaskEstimate:
+        return self._inference(context)
 
     def dynamics(self, estimates: Sequence[TaskEstimate]) -> TaskDynamics:
         return self.pilot().dynamics(estimates)

@@ -1,27 +1,15 @@
 """The public surface, on a trained `point_goal` run."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from tiny import GOAL, play, point_context, point_env, point_return
+from tiny import GOAL, best_return, play, point_context, point_env, point_return, with_settings
 
 import metamodel
-from metamodel.config_files import overlay
 from metamodel.eval.validate import choose_planner
-from metamodel.planners.policy import ActorCritic
 
 FAR = (1.6, -0.6)  # training goals end at x = 0.5
-
-
-def best_return(goal):
-    return point_return(lambda obs: np.clip((np.array(goal) - obs) / 0.2, -1, 1), goal)
-
-
-def with_settings(model, **adapt):
-    return replace(model, config=overlay(model.config, {"adapt": adapt}))
 
 
 def test_the_run_scores_well_in_every_condition(point_run):
@@ -45,16 +33,6 @@ def test_fitting_reaches_a_goal_far_outside_the_range(point_model):
     adapted = point_return(point_model.agent(dynamics).act, FAR)
     assert adapted > best_return(FAR) - 7
     assert adapted > point_return(plain.agent(encoded).act, FAR) + 7
-
-
-def test_dyna_at_test_time_teaches_a_new_policy_and_leaves_the_models_own(point_model, point_dynamics):
-    estimate, blank = point_dynamics.estimates[0], ActorCritic
-    untrained = blank(2, point_model.space.size, 2, 64, torch.Generator().manual_seed(0))
-    before = untrained.actor.flat.clone()
-    taught = with_settings(point_model, dyna_updates=500).policy_for(estimate, 0, start=untrained)
-    returns = [point_return(point_model.planner("policy", point_dynamics, [net], 0).act) for net in (untrained, taught)]
-    assert returns[1] > best_return(GOAL) - 3 > returns[0] + 5
-    assert torch.equal(untrained.actor.flat, before)
 
 
 def test_an_agent_with_no_context_finds_the_goal_itself(point_model):

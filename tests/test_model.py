@@ -8,12 +8,14 @@ import torch
 from gymnasium.spaces import Box
 from pytest import approx
 
-from metamodel.adapt.dynamics import MirroredPolicy, TaskDynamics
-from metamodel.adapt.inference import OODThresholds, infer
+from metamodel.adapt.controller import Controller, WiredPolicy
+from metamodel.adapt.dynamics import TaskDynamics
+from metamodel.adapt.inference import Inference, OODThresholds
 from metamodel.config import AdaptSettings, Config, ModelSettings
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler
 from metamodel.eval import quality
+from metamodel.model.correction import CorrectionPrior
 from metamodel.model.domain import Domain
 from metamodel.model.task_space import TaskSpace
 from metamodel.planners import fused
@@ -47,9 +49,14 @@ def trained(tmp_path_factory):
     return learn_model(run, logs, None, torch.device("cpu"))
 
 
+def by_z_alone(world, space, context, fit=True):
+    prior, settings = CorrectionPrior.untrained(world, context), AdaptSettings(fit=fit, correct=False)
+    return Inference(world, space, prior, settings, OODThresholds())(context)
+
+
 def conditioned(trained, gain, fit=True):
     world, space = trained
-    estimate = infer(world, space, rows(100, rng(1), gain), AdaptSettings(fit=fit), OODThresholds())
+    estimate = by_z_alone(world, space, rows(100, rng(1), gain), fit)
     return TaskDynamics(world, space.z(estimate.task[None]), [estimate])
 
 
@@ -157,9 +164,7 @@ def test_a_task_outside_the_range_is_acted_on_through_its_mirror_image(tmp_path)
     )
     world, space = learn_model(Run(tmp_path, Config(model=SMALL), quiet=True), logs, family, torch.device("cpu"))
     estimates = {
-        goal: infer(
-            world, space, rows(100, rng(1), reward=lambda x, g=goal: -(x - g).abs()), AdaptSettings(), OODThresholds()
-        )
+        goal: by_z_alone(world, space, rows(100, rng(1), reward=lambda x, g=goal: -(x - g).abs()))
         for goal in (0.6, -0.6)
     }
     assert [estimate.symmetry for estimate in estimates.values()] == [0, 1]
@@ -171,8 +176,9 @@ def test_a_task_outside_the_range_is_acted_on_through_its_mirror_image(tmp_path)
     assert step.next_obs.flatten().tolist() == approx([-0.5, -0.5], abs=0.05)
     assert step.reward.flatten().tolist() == approx([-1.1, -0.1], abs=0.1)
 
-    policy = MirroredPolicy([world.domain.new_policy(space.size, 16, rng())], tasks[[0, 0]], dynamics.mirror)
-    plain, mirrored = policy.act([[0.3], [-0.3]])
+    net = world.domain.new_policy(space.size, 16, rng())
+    controllers = [Controller.of(net, world.domain, each, True)._replace(task=tasks[0]) for each in estimates.values()]
+    plain, mirrored = WiredPolicy(controllers, world.domain).act([[0.3], [-0.3]])
     assert plain != 0 and mirrored == approx(-plain)
 
 

@@ -7,11 +7,12 @@ from pytest import approx
 
 from metamodel.planners import MPC, SearchSettings, Step
 from metamodel.planners import mpc as mpc_module
-from metamodel.planners.dyna import imagine, learn_from
+from metamodel.planners.dyna import imagine, learn_from, n_step_batch
 from metamodel.planners.optimisers import cem_weights, mppi_weights, optimise
 from metamodel.planners.policy import ActorCritic, Policy
 from metamodel.planners.sac import SAC, Batch
 from metamodel.planners.settings import LearnerSettings
+from metamodel.planners.team import Team
 
 BOUNDS = [-1.0], [1.0]
 
@@ -128,3 +129,28 @@ def test_the_regulariser_holds_the_policy_to_the_logged_action():
     # Half the rows pull towards -0.5, and the reward's slope is 1: the balance is at -0.5 + 2 / cloning.
     assert learned_action(10) == approx(-0.3, abs=0.12)
     assert learned_action(0) > 0.5
+
+
+def test_n_step_rows_sum_their_rewards_up_to_a_termination():
+    """Two rollouts of four steps. The second terminates in its second step."""
+    steps = []
+    for step, goes_on in enumerate(([1.0, 1.0], [1.0, 0.0], [1.0, 1.0], [1.0, 1.0])):
+        obs, reward = torch.full((2, 1), float(step)), torch.full((2,), 10.0**step)
+        steps.append(Batch(obs, obs, obs, reward, obs + 1, torch.tensor(goes_on), 0 * reward))
+    rows = n_step_batch(steps, 2, discount=0.5)
+    assert rows.reward.tolist() == [6, 6, 60, 10, 600]
+    assert rows.bootstrap.tolist() == [0.5, 0, 0.5, 0, 0.5]
+    assert (rows.next_obs - rows.obs).unique().tolist() == [2]
+
+
+def test_each_net_of_a_team_learns_from_its_own_rows_alone():
+    nets, best = (
+        [ActorCritic(1, 1, 1, 32, torch.Generator().manual_seed(0)) for _ in range(2)],
+        torch.tensor([-0.5, 0.5]),
+    )
+    generator, team = torch.Generator().manual_seed(0), Team(nets)
+    action, zeros = 2 * torch.rand(4000, 2, 1, generator=generator) - 1, torch.zeros(4000, 2, 1)
+    pool = Batch(zeros, zeros, action, -4 * (action[..., 0] - best).square(), zeros, zeros[..., 0], zeros[..., 0])
+    learn_from(SAC(team, LearnerSettings(32, learning_rate=1e-2)), pool, range(400), 400, generator)
+    team.hand_back()
+    assert [net.act(zeros[0, :1], zeros[0, :1]).item() for net in nets] == pytest.approx(best.tolist(), abs=0.15)

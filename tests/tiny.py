@@ -1,9 +1,12 @@
 """Episodes in the tiny `point_goal` family."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 
 import metamodel.envs  # noqa: F401 - registers the families
+from metamodel.config_files import overlay
 
 GOAL = (-0.6, 0.5)
 
@@ -32,3 +35,11 @@ def point_context(goal=GOAL, seed=0):
 
 def point_return(act, goal=GOAL, seed=1):
     return play(point_env(goal), act, seed)["reward"].sum()
+
+
+def best_return(goal=GOAL):
+    return point_return(lambda obs: np.clip((np.array(goal) - obs) / 0.2, -1, 1), goal)
+
+
+def with_settings(model, **adapt):
+    return replace(model, config=overlay(model.config, {"adapt": adapt}))

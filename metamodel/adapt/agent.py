@@ -22,6 +22,7 @@ from .online import GrowingContext, OnlineAgent
 from .practice import Practice, improved
 
 WIDE_NOISE = 0.4  # of a guided search, where the policy is least to be trusted
+JUDGED_TOGETHER = 3  # steps: the model takes hardly longer over a few rows than over one
 PATIENCE = 3.0  # seconds of practice before its progress is shown
 
 
@@ -59,7 +60,7 @@ class Pilot:
         tries_planning: bool = True,
         quiet: bool = False,
     ) -> list[Controller]:
-        """After practice, in the tasks that call for it. That goes on from `earlier`, unless starting anew is better."""
+        """After practice, in the tasks that call for it. It goes on from `earlier`, unless a new start is better."""
         chosen = [*map(self.unpractised, estimates)]
         if not (tasks := [task for task, estimate in enumerate(estimates) if self.needs_practice(estimate)]):
             return chosen
@@ -117,6 +118,7 @@ class AdaptiveAgent(OnlineAgent):
         super().__init__(pilot.config, pilot.infer.world.domain, [estimate.context for estimate in estimates], seed)
         self.pilot, self.planner, self.estimates, self.quiet = pilot, planner, list(estimates), quiet
         self.watches = [Cusum() for _ in estimates]
+        self._unjudged: list[tuple[Transitions, np.ndarray]] = []
         self.practised: list[Controller | None] = [None] * len(estimates)
         self._practise(seed)
         self._replan(seed)
@@ -136,17 +138,25 @@ class AdaptiveAgent(OnlineAgent):
         return ExportedPolicy(self._controllers()[0], self.domain)
 
     def record(self, step: Transitions, running: np.ndarray) -> None:
-        surprises = self._expected.surprise(step).tolist()
+        self._unjudged.append((step, running.copy()))
+        suspects = self._suspects() if len(self._unjudged) == JUDGED_TOGETHER else []
         super().record(step, running)
-        for task in np.flatnonzero(running).tolist():
-            if self.pilot.config.adapt.changes and self.watches[task].suspects(surprises[task]):
-                self._look_for_change(task)
+        for task in suspects if self.pilot.config.adapt.changes else ():
+            self._look_for_change(task)
+
+    def _suspects(self) -> list[int]:
+        """The tasks in which the latest steps raise a suspicion."""
+        (steps, running), self._unjudged = zip(*self._unjudged, strict=True), []
+        rows = Transitions(*(torch.stack(column, dim=1).flatten(0, 1) for column in zip(*steps, strict=True)))
+        surprises = self._expected.surprise(rows).view(len(self.watches), -1).numpy(force=True)
+        own = zip(self.watches, surprises, np.transpose(running), strict=True)
+        return [task for task, (watch, each, real) in enumerate(own) if sum(map(watch.suspects, each[real]))]
 
     def revise(self, tasks: Sequence[int], episode_is_over: bool) -> None:
         for task in tasks:
-            before = self.estimates[task].symmetry
+            before = self.estimates[task]
             self.estimates[task] = self.pilot.infer(self.contexts[task].settled, before)
-            if self.estimates[task].symmetry != before:
+            if self.estimates[task].symmetry != before.symmetry:
                 self._rewire(task)
         if episode_is_over:
             self._practise(seed_for(self.seed, self.seen))

@@ -43,7 +43,10 @@ def since_change(
 ) -> TaskEstimate | None:
     """The estimate from the last `suspected` rows alone, if those are of another task than the rows before them."""
     before, since = context.rows(slice(-suspected)), context.rows(slice(-suspected, None))
-    if before.size < MIN_BEFORE or not (fresh := infer(since)).acted_on.explained:
+    if before.size < MIN_BEFORE:
+        return None
+    fresh = infer(since)
+    if not (fresh.acted_on.explained or fresh.fault):  # nothing accounts for them yet, so wait for more
         return None
     judge = dynamics_of(current)
 

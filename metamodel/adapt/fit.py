@@ -93,6 +93,9 @@ class MotorFit:
         """In the environment's units."""
         return (self.identity + fault) * self.half_range / self.half_range[:, None]
 
+    def fault(self, motors: Tensor) -> Tensor:
+        return motors * self.half_range[:, None] / self.half_range - self.identity
+
     def errors(self, tasks: Tensor, action: Tensor) -> Tensor:
         """[tasks, rows, outputs] for tasks [tasks, size] and actions [tasks or 1, rows, action]."""
         rows = self.rows.rows(None)._replace(action=action, obs=self.rows.obs.expand(len(action), -1, -1))

@@ -87,8 +87,8 @@ class Inference:
     thresholds: OODThresholds
 
     @torch.no_grad()
-    def __call__(self, context: Transitions, symmetry: int = 0) -> TaskEstimate:
-        """If the task is out of distribution as seen through `symmetry`, the one that makes it least so is taken."""
+    def __call__(self, context: Transitions, earlier: TaskEstimate | None = None) -> TaskEstimate:
+        """An `earlier` estimate's symmetry and motor map stand, unless the context speaks against them."""
         if not context.size:  # the average training task
             return TaskEstimate(torch.zeros_like(self.space.anchors[0]), False, Novelty(0, 0, 0), context)
         if not self.world.domain.has_rewards:
@@ -98,9 +98,11 @@ class Inference:
         def through(symmetry: int) -> TaskEstimate:
             return self._locate(self.world.domain.reflect(context, symmetry))
 
+        symmetry = earlier.symmetry if earlier else 0
         if self.settings.mirror and through(symmetry).novelty.out_of_depth:
             symmetry = min(range(self.world.domain.symmetries), key=lambda each: through(each).novelty.score)
-        estimate = self._correct(through(symmetry)) if self.settings.correct else through(symmetry)
+        known = earlier.acted_on if earlier and earlier.fault and earlier.symmetry == symmetry else None
+        estimate = self._correct(through(symmetry), known) if self.settings.correct else through(symmetry)
         if not symmetry:
             return estimate
         novelty = self.thresholds.judge(*through(0).novelty[1:], estimate.fault)
@@ -120,7 +122,7 @@ class Inference:
         novelty = self.thresholds.judge(space.distance(task), misfit := max(self._misfits(rows, task)))
         return TaskEstimate(task, fitted, novelty, context, explained=misfit <= self.thresholds.misfit)
 
-    def _correct(self, estimate: TaskEstimate) -> TaskEstimate:
+    def _correct(self, estimate: TaskEstimate, known: TaskEstimate | None) -> TaskEstimate:
         world, space, task, context = self.world, self.space, estimate.task, estimate.context
         rows, held = _thinned(context)
         fault = sound = task.new_zeros(world.domain.action_size, world.domain.action_size)
@@ -130,7 +132,11 @@ class Inference:
             start = task if world.structure.reward != "shared" else torch.zeros_like(task)
             moved, found = MotorFit(world, space, rows.rows(~held), task, whole.prior).search(start)
             gains = (whole.row_costs(task, sound) - whole.row_costs(moved, found))[held]
-            if gains.mean() > CLEAR * gains.std() / len(gains) ** 0.5:
+            is_faulty = bool(gains.mean() > CLEAR * gains.std() / len(gains) ** 0.5)
+            if not is_faulty and known and known.correction:  # a robot at rest shows nothing of its motors
+                moved, found = known.task, whole.fault(known.correction.motors)
+                is_faulty = bool(whole.row_costs(moved, found).sum() < whole.row_costs(task, sound).sum())
+            if is_faulty:
                 strength = self._prior_strength(rows._replace(action=rows.action @ whole.motors(found)), moved)
                 task, fault = MotorFit(world, space, rows, moved, strength).gauss_newton(moved, found, 3)
         motors = whole.motors(fault)

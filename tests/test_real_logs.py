@@ -1,0 +1,106 @@
+"""A real robot's logs, which have no rewards: the tutorial, judging on more logs, and going on from a run."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from doc_blocks import ROOT, run_page
+from small_runs import command, refusal, results
+from tiny import with_settings
+
+import metamodel
+
+pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
+
+HUSKY = ROOT / "examples" / "husky.csv"
+COLUMNS = {"obs": ["yaw_rate", "current_*"], "action": ["wheel_*"], "task": "terrain", "episode": "run"}
+
+
+@pytest.fixture(scope="module")
+def husky():
+    """The start of each run."""
+    return pd.read_csv(HUSKY).groupby(["terrain", "run"]).head(120)
+
+
+def test_the_tutorial_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path):
+    husky.to_csv(tmp_path / "some.csv", index=False)
+    small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 800\n[adapt]\ndyna_updates = 250"
+    changes = {"examples/husky.csv": "some.csv", "updates = 1_500\nwidth = 64\ndepth = 2": small}
+    page = run_page("docs/tutorial.md", tmp_path, changes | {"--out runs": "--workers 0 --out runs"})
+    assert np.mean(page["yaw_rates"][20:]) == pytest.approx(0.3, abs=0.05)
+    assert [*results(tmp_path / "runs/husky")["predictions"]["held_out"]["tasks"]] == ["ice"]
+    assert "yaw_rate" in (tmp_path / "runs/husky/report.html").read_text(encoding="utf-8")
+
+    alone = (
+        "import sys, torch; torch.export.load('policy.pt2').module()(torch.zeros(3)); print('metamodel' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", alone], cwd=tmp_path, env=os.environ).strip() == b"False"
+
+
+@pytest.fixture(scope="module")
+def dry_run(husky, tmp_path_factory):
+    folder, sizes = tmp_path_factory.mktemp("dry") / "run", {"updates": 240, "width": 32, "depth": 2}
+    dry = husky[husky.terrain.isin(["asphalt", "flooring"])]
+    metamodel.train(folder, data=dry, columns=COLUMNS, model=sizes, policy={"updates": 8}, quiet=True, tensorboard=True)
+    return folder
+
+
+def yaw_errors(run, frame, folder):
+    """Of each predictor, by task."""
+    folder.mkdir()
+    frame.to_csv(folder / "logs.csv", index=False)
+    command("evaluate", run, "--data", folder / "logs.csv", "--out", folder / "scored")
+    tasks = results(folder / "scored")["predictions"][str(folder / "logs.csv")]["tasks"]
+    return {task: {name: columns[0] for name, columns in own["rms"]["6"].items()} for task, own in tasks.items()}
+
+
+def test_new_logs_are_scored_beside_the_baselines(dry_run, husky, tmp_path, capsys):
+    ice = husky[husky.terrain == "ice"]
+    errors = yaw_errors(dry_run, ice, tmp_path / "ice")["ice"]
+    runs = [rows.yaw_rate.to_numpy() for _, rows in ice.groupby("run")][1::2]
+    unchanged = np.concatenate([(run[6:] - run[:-6])[::3] for run in runs])
+    assert errors["no_change"] == pytest.approx(np.sqrt(np.mean(unchanged**2)), rel=1e-3)
+    assert errors["model"] < errors["linear"] > errors["linear_ridge"]
+    assert "On ice," in capsys.readouterr().out
+
+
+def test_going_on_learns_new_tasks_and_keeps_the_old(dry_run, husky, tmp_path):
+    husky[husky.terrain.isin(["sandy_loam", "snow"])].to_csv(tmp_path / "more.csv", index=False)
+    before, more = (dry_run / "model.safetensors").read_bytes(), ("--data", tmp_path / "more.csv", "--from", dry_run)
+    command("train", *more, "--workers", 0, "--out", tmp_path / "new")
+    assert (dry_run / "model.safetensors").read_bytes() == before
+    assert "another --out" in refusal("train", *more, "--out", dry_run)
+
+    def error(run, terrain):
+        rows = husky[husky.terrain == terrain]
+        obs, action = (
+            rows[["yaw_rate", "current_left", "current_right"]].to_numpy(),
+            rows.filter(like="wheel").to_numpy(),
+        )
+        steps, model = np.flatnonzero(np.diff(rows.run) == 0), metamodel.load(run)
+        context = {"obs": obs[steps], "action": action[steps], "next_obs": obs[steps + 1]}
+        dynamics = with_settings(model, correct=False).condition(**context)
+        missed = dynamics.step(obs[steps], action[steps]).next_obs.numpy() - obs[steps + 1]
+        return np.abs(missed / obs.std(0)).mean()
+
+    assert error(tmp_path / "new", "snow") < 0.9 * error(dry_run, "snow")
+    assert error(tmp_path / "new", "asphalt") < 1.15 * error(dry_run, "asphalt")
+
+
+def test_with_no_reward_from_either_source_the_agent_says_what_it_needs(dry_run):
+    model = metamodel.load(dry_run)
+    with pytest.raises(metamodel.MetamodelError, match="reward=lambda"):
+        model.agent()
+    with pytest.raises(metamodel.MetamodelError, match="must return a tensor"):
+        model.agent(reward=lambda obs, action, next_obs: next_obs)
+
+
+def test_tensorboard_gets_the_learning_curves(dry_run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    curve = EventAccumulator(str(Path(dry_run, "tensorboard"))).Reload().Scalars("model/held_out_error")
+    assert curve[-1].step == 240 and curve[-1].value < curve[0].value
