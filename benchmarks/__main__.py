@@ -15,8 +15,8 @@ import metamodel
 from metamodel.collect.dataset import Dataset
 from metamodel.storage import write_json
 
-from . import ensemble, growth, simulators, trained
-from .timing import Figures
+from . import adapting, ensemble, growth, simulators, trained
+from .timing import Figures, Mean
 
 
 def main(
@@ -25,38 +25,44 @@ def main(
     threads: int = 2,
     device: str = "cpu",
     out: Path | None = None,
+    suffix: str = "",
 ) -> None:
     """Run the benchmarks.
 
     Args:
-        run: A finished run, for deciding, precision, spreading and growing.
-        only: Names from scoring, stepping, training, simulating and those four. All if not given.
+        run: A finished run, for the benchmarks that need a trained model.
+        only: Names of benchmarks, which are those of their functions. All if not given.
         threads: Torch threads, for ours and the peer alike.
         device: Where scoring, stepping and training run.
         out: A JSON file to put the figures in, beside those of other benchmarks that it holds.
+        suffix: Added to their names there, to keep those of several runs apart.
     """
-    torch.set_num_threads(threads)
     place = torch.device(device)
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
         simulators.simulating: tuple,
         **dict.fromkeys((trained.deciding, trained.precision, trained.spreading), partial(_open, run)),
+        trained.lending: partial(_open, run),
+        **dict.fromkeys((adapting.faults, adapting.predicting, adapting.changing), partial(_open, run)),
+        adapting.costing: partial(_open, run),
         growth.growing: lambda: _open(run)[1:],
     }
     if unknown := {*only} - {benchmark.__name__ for benchmark in suite}:
         raise SystemExit(f"error: no benchmark is named {min(unknown)}")
-    stored = json.loads(out.read_text()) if out and out.exists() else {}
     for benchmark, arguments in suite.items():
         if only and benchmark.__name__ not in only:
             continue
         print(f"\n{benchmark.__doc__}", flush=True)
+        torch.set_num_threads(threads)
         figures = benchmark(*arguments())
         for name, figure in figures.items():
             print(f"  {name:<52}{figure.median:>10.4g}  ({figure.low:.4g} to {figure.high:.4g})")
         rounded = {name: [float(f"{value:.4g}") for value in figure] for name, figure in figures.items()}
-        stored[benchmark.__name__] = {"title": benchmark.__doc__, "figures": rounded}
+        are_means = all(isinstance(figure, Mean) for figure in figures.values())
         if out:
-            write_json(out, stored)
+            stored = json.loads(out.read_text()) if out.exists() else {}
+            entry = {"title": benchmark.__doc__, "means": are_means, "figures": rounded}
+            write_json(out, stored | {benchmark.__name__ + suffix: entry})
 
 
 def _open(run: Path) -> tuple:

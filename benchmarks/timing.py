@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from statistics import median
+from statistics import fmean, median, stdev
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,15 @@ class Figure(NamedTuple):
     @staticmethod
     def of(values: Sequence[float]) -> "Figure":
         return Figure(median(values), min(values), max(values))
+
+
+class Mean(Figure):
+    """In the median's place, with one standard error either way."""
+
+    @staticmethod
+    def of(values: Sequence[float]) -> "Mean":
+        mean, error = fmean(values), stdev(values) / len(values) ** 0.5 if len(values) > 1 else 0.0
+        return Mean(mean, mean - error, mean + error)
 
 
 Figures = dict[str, Figure]  # by a name that ends in its unit

@@ -1,7 +1,9 @@
-"""What needs a trained run: decisions beside PETS, the cost of bfloat16, and Ray's scaling."""
+"""What needs a trained run: decisions beside PETS, other planners with our policy, the cost of bfloat16, and Ray's scaling."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
@@ -11,7 +13,9 @@ import torch
 from mbrl.planning import create_trajectory_optim_agent_for_model
 from omegaconf import OmegaConf
 
+from metamodel.adapt.guided import GuidedDynamics
 from metamodel.adapters.mbrl import ModelEnv
+from metamodel.adapters.pytorch_mppi import MPPI
 from metamodel.collect.dataset import Dataset
 from metamodel.collect.simulators import Simulators, returns
 from metamodel.config_files import overlay
@@ -21,7 +25,7 @@ from metamodel.meta_model import MetaModel
 from metamodel.run.folder import Run
 from metamodel.workers import open_workers
 
-from .timing import Figure, Figures, beside
+from .timing import Figure, Figures, Mean, beside
 
 # mbrl-lib's examples/conf/overrides/pets_hopper.yaml and algorithm/pets.yaml.
 PETS_PARTICLES = 20
@@ -40,6 +44,13 @@ PETS = {
         "alpha": 0.1,
         "return_mean_elites": True,
     },
+}
+LENT_MPPI = {"num_samples": 64, "horizon": 4, "lambda_": 0.2}
+LENT_CEM = {"elite_ratio": 0.1, "alpha": 0.1, "return_mean_elites": True}
+LENT_OPTIMISERS = {
+    "CEM": LENT_CEM,
+    "ICEM": LENT_CEM | {"population_decay_factor": 1.25, "colored_noise_exponent": 2.0, "keep_elite_frac": 0.3},
+    "MPPI": {"gamma": 5.0, "sigma": 0.01, "beta": 0.9},
 }
 PETS_TASKS = 3  # an episode takes it minutes
 
@@ -67,6 +78,33 @@ def deciding(model: MetaModel, dataset: Dataset) -> Figures:
             )
             seconds.setdefault(name, []).append(median(taken))
     return beside("PETS", seconds) | {f"{name}, return": Figure.of(some) for name, some in scores.items()}
+
+
+@torch.no_grad()
+def lending(model: MetaModel, dataset: Dataset) -> Figures:
+    """The return of other libraries' planners on `model.guided`, in 10 in-range tasks: 64 plans of 4 steps"""
+    trial, scores = trials(dataset, "iid", model.config.seed)[0], {}
+    for task, context, seed in zip(trial.tasks, gather(trial)[0], trial.seeds(0), strict=True):
+        dynamics = model.dynamics([model.infer(context)])
+        guided = model.guided(dynamics)
+        torch.manual_seed(seed)
+        planners = {
+            "policy": lambda obs: [0.0] * len(model.world.domain.action_low),
+            "pytorch-mppi": MPPI(guided, **LENT_MPPI).command,
+        }
+        for name, settings in LENT_OPTIMISERS.items():
+            search = {"_target_": f"mbrl.planning.{name}Optimizer", "device": "cpu", "population_size": 64}
+            config = PETS | {"planning_horizon": 4, "optimizer_cfg": search | {"num_iterations": 2} | settings}
+            agent = create_trajectory_optim_agent_for_model(ModelEnv(guided), OmegaConf.create(config), 1)
+            planners[f"mbrl-lib's {name}"] = agent.act
+        for name, plan in planners.items():
+            episodes = Simulators(trial.family, task[None]).episodes(partial(_lent, guided, plan), [seed])
+            scores.setdefault(name, []).append(returns(episodes).item())
+    return {name: Mean.of(some) for name, some in scores.items()}
+
+
+def _lent(guided: GuidedDynamics, plan: Callable, obs: torch.Tensor) -> torch.Tensor:
+    return guided.action(obs, plan(obs[0].numpy()))
 
 
 def precision(model: MetaModel, dataset: Dataset) -> Figures:

@@ -27,11 +27,15 @@ def _sheet(source: str, name: str) -> Sheet:
     if source != "benchmarks":
         return SHEETS[name]([group for group in read_groups(RESULTS / source) if group.results])
     stored = read_json(RESULTS / "benchmarks.json")[name]
+    note, figures = stored["title"].replace("`", "") + ".", stored["figures"].items()
+    if stored.get("means"):
+        rows = [[label, _short(mean), f"{float(f'{high - mean:.2g}'):g}"] for label, (mean, _, high) in figures]
+        return Sheet(name, ["", "mean", "standard error"], 1, rows, note)
     rows = [
         [label, _short(median), f"{_short(low)} to {_short(high)}" * (low != high)]
-        for label, (median, low, high) in stored["figures"].items()
+        for label, (median, low, high) in figures
     ]
-    return Sheet(name, ["", "median", "range"], 1, rows, stored["title"].replace("`", "") + ".")
+    return Sheet(name, ["", "median", "range"], 1, rows, note)
 
 
 def _short(value: float) -> str:

@@ -5,7 +5,7 @@ from math import ceil
 
 import numpy as np
 
-TOLERANCE = 0.01  # of all that has been gained
+TOLERANCE = 0.005  # of all that has been gained
 CLEAR_GAIN = 20.0  # times the scores' noise: a stage that has yet to start learning has not levelled off
 FEWEST_SCORES, LEAST_SHARE = 4, 0.1  # of the budget; learning often pauses early on
 ANNEALING_SHARE, FINAL_RATE = 0.25, 0.05

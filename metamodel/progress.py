@@ -1,5 +1,6 @@
 """Tell the user how work is going: bars with the time left on a terminal, plain lines anywhere else."""
 
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,8 +9,11 @@ from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 
-from rich import progress as bars
-from rich.console import Console
+_users_state = random.getstate()  # importing rich draws a random number
+from rich import progress as bars  # noqa: E402
+from rich.console import Console  # noqa: E402
+
+random.setstate(_users_state)
 
 LINE_INTERVAL = 10.0  # seconds between plain progress lines
 

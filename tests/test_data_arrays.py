@@ -136,7 +136,8 @@ def test_missing_next_obs_is_never_taken_from_the_next_episode():
         ([walk(), walk(width=4)], "data[1]: obs has 4 columns, but 3 in data[0]"),
         ([walk(), walk() | {"action": np.ones(10)}], "data[1]: action has 1 columns, but 2 in data[0]"),
         ([walk(), walk() | {"rewards": np.ones(10)}], "data[1]: reward and rewards name the same array"),
-        ([walk(), {"obs": 0, "action": 0}], "data[1]: missing reward or rewards; next_obs or next_observations"),
+        ([walk(), {"obs": 0, "action": 0}], "data[1]: missing reward or rewards, which data[0] has"),
+        ([walk(), {"obs": 0, "action": 0, "reward": 0}], "data[1]: missing next_obs or next_observations"),
     ],
 )
 def test_bad_task_lists_are_refused(tasks, message):

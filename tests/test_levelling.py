@@ -12,6 +12,7 @@ from metamodel.collect import collector
 from metamodel.collect.dataset import Dataset
 from metamodel.levelling import Budget
 from metamodel.run.folder import Run, stored_config
+from metamodel.train import rounds
 
 # Measured: a SAC's returns on a pendulum, and models' held-out errors on the hopper and on a crippled cheetah.
 PENDULUM = [-1215, -1357, -616, -223, -167, -183, -179, -198, -168, -164, -193, -186, -199, -194, -259, -178, -211]
@@ -47,8 +48,8 @@ def test_noise_stops_neither_slow_progress_nor_a_stage_that_has_yet_to_learn(see
 
 def test_a_run_that_levels_off_is_whole_and_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(levelling, "has_levelled_off", lambda scores, _: len(scores) >= 4)
-    monkeypatch.setattr("metamodel.train.rounds.ROUND", 2)
-    monkeypatch.setattr("metamodel.train.rounds.SAVE_INTERVAL", 0)
+    monkeypatch.setattr(rounds, "ROUND", 2)
+    monkeypatch.setattr(rounds, "SAVE_INTERVAL", 0)
     settings = (
         "collect.steps=6000",
         "collect.steps_per_update=200",

@@ -68,7 +68,8 @@ def test_unicorn_ss_loss(weight):
     world = WorldModel(Domain(1, 1), Structure("shared", "shared"), settings, rng()).requires_grad_(False)
     for parameter in world.parameters():
         parameter.zero_()
-    sampler = Sampler(Logs.of([constant_rows(40, reward=2.0, change=1.0)] * 2), 0.1)
+    world.domain.reward.mean.fill_(1)
+    sampler = Sampler(Logs.of([constant_rows(40, reward=3.0, change=1.0)] * 2), 0.1)
     # With no weights every mean and z is 0, and every log variance this:
     log_variance = -9 + 11 / (1 + e**-1)
     state, reward = (0.5 * (x**2 * e**-log_variance + log_variance) for x in (1, 2))

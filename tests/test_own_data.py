@@ -85,7 +85,10 @@ def test_files_and_arrays_train_the_same_model_without_an_environment(tasks, cap
     assert "without --env" in refusal("evaluate", run)
 
     metamodel.train("from arrays", data=tasks, quiet=True, **read_table(SMALL))
-    assert outcome("from arrays") == outcome(run)
+    outcomes = [outcome(folder) for folder in ("from arrays", run)]
+    for scores in (each["results"]["predictions"]["held_out"] for each in outcomes):
+        scores["tasks"] = [*scores["tasks"].values()]  # their names are those of the files
+    assert outcomes[0] == outcomes[1]
 
     write("mes données", [tasks[1]])
     assert "has changed since the run" in refusal("train", "--data", "mes données", *SIZE)

@@ -6,10 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from small_runs import command, results
+from tiny import play, point_env, with_settings
 
 import metamodel
+from metamodel.adapt.inference import Inference
+from metamodel.envs import MotorFault
 from metamodel.storage import read_json
 
 STORED = Path(__file__).parent / "stored" / "version-1"
@@ -23,10 +27,23 @@ def stored(tmp_path, monkeypatch):
     return Path(shutil.copytree(STORED, tmp_path / "stored"))
 
 
+@pytest.fixture
+def uncorrected(monkeypatch):
+    """The first release had no correction, so its answers are those of z alone."""
+    monkeypatch.setattr(Inference, "_correct", lambda self, estimate, known: estimate)
+
+
+def test_a_stored_model_learns_a_fault_that_its_release_could_not(stored):
+    rng = np.random.default_rng(0)
+    context = play(MotorFault(point_env(), {1: -1}), lambda obs: rng.uniform(-1, 1, 2))
+    step = metamodel.load(stored / "run").condition(**context).step([0.0, 0.0], [1.0, 1.0])
+    assert step.next_obs.tolist() == pytest.approx([0.2, -0.2], abs=0.03)
+
+
 @pytest.mark.parametrize("run", ["run", "model-free run"])
-def test_a_stored_model_gives_its_old_answers(stored, run):
+def test_a_stored_model_gives_its_old_answers(stored, run, uncorrected):
     answers, model = read_json(stored / "answers.json"), metamodel.load(stored / run)
-    context = answers["context"]
+    model, context = with_settings(model, dyna_updates=0), answers["context"]
     task = model.condition(**context)
     assert model.agent(task, "policy").act(context["obs"][0]) == pytest.approx(answers[run]["action"], abs=0.02)
     if run == "run":
@@ -70,7 +87,7 @@ def release(tmp_path, monkeypatch):
     return cached
 
 
-def test_a_program_written_against_the_release_gives_its_answers(release, monkeypatch):
+def test_a_program_written_against_the_release_gives_its_answers(release, monkeypatch, uncorrected):
     monkeypatch.syspath_prepend(Path.cwd())
     found, expected = importlib.import_module("program").answers(), json.loads(Path("answers.json").read_text())
     del sys.modules["program"]

@@ -44,7 +44,8 @@ def cache_root() -> Path:
 
 def collected_with(folder: Path) -> dict:
     """The settings that made the dataset in `folder`, as a table of a run's config."""
-    return upgraded(read_json(folder / MANIFEST)["config"])
+    stored = upgraded(read_json(folder / MANIFEST)["config"])
+    return {key: value for key, value in stored.items() if key in MANIFEST_KEYS}
 
 
 def mismatches(folder: Path, config: Config) -> Iterator[str]:

@@ -69,7 +69,9 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     context = trial.contexts(Simulators(family, trial.tasks))[chosen]
     agent: Agent
     if isinstance(model, MetaModel):
-        agent = model.agent(model.dynamics([model.infer(context)]), planner, trial.seeds("adapt")[chosen])
+        pilot, estimates, seed = model.pilot(), [model.infer(context)], trial.seeds("adapt")[chosen]
+        controllers, name = pilot.controllers(estimates, [seed]), None if planner == model.default_planner else planner
+        agent = pilot.planner(name, pilot.dynamics(estimates), controllers, seed)
     else:
         agent = model.backbone.agent([context])
 

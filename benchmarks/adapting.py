@@ -1,0 +1,133 @@
+"""How a trained model copes with physics that training never showed, and what that costs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from metamodel.adapt.agent import AdaptiveAgent
+from metamodel.adapt.inference import TaskEstimate
+from metamodel.collect.dataset import Dataset
+from metamodel.collect.simulators import Simulators, random_actions, returns
+from metamodel.config_files import overlay
+from metamodel.data.logs import Transitions
+from metamodel.envs import with_motor_fault
+from metamodel.eval.protocol import conditions_of, trials
+from metamodel.eval.quality import band_stretches, one_step_error
+from metamodel.eval.trials import CONTEXT_LENGTHS, Trial, gather, play
+from metamodel.meta_model import MetaModel
+from metamodel.seeds import torch_rng
+
+from .timing import Figure, Figures, Mean, beside, in_turn
+
+CHANGE_AT, CALM_EPISODES = 50, 5
+
+
+@torch.no_grad()
+def faults(model: MetaModel, dataset: Dataset) -> Figures:
+    """The default agent with one motor at fault, in 10 in-range tasks, after one episode of a training task's policy"""
+    healthy, figures = _trial(model, dataset, "behavior_ood"), {}
+    kinds = {"healthy": [{}]} | {
+        name: [{motor: gain} for motor in range(model.world.domain.action_size)]
+        for name, gain in (("reversed", -1.0), ("at 0.4", 0.4))
+    }
+    for kind, each in kinds.items():
+        warned = []
+        for gains in each:
+            trial = replace(healthy, family=with_motor_fault(healthy.family, gains))
+            contexts, name = gather(trial)[0], " ".join([*(f"motor {motor}" for motor in gains), kind])
+            estimates, blank = [*map(model.infer, contexts)], model.infer(contexts[0].rows(slice(0)))
+            warned += [100.0 * estimate.novelty.out_of_depth for estimate in estimates]
+            figures[f"{name}: return"] = Mean.of(_returns(model, trial, estimates).tolist())
+            figures[f"{name}: with no context"] = Mean.of(_returns(model, trial, [blank] * len(contexts)).tolist())
+        figures[f"{kind}: % warned"] = Mean.of(warned)
+    return figures
+
+
+@torch.no_grad()
+def predicting(model: MetaModel, dataset: Dataset) -> Figures:
+    """One-step error on another episode by rows of context (4 tasks); and bands and random actions (10 tasks)"""
+    plain = replace(model, config=overlay(model.config, {"adapt": {"correct": False}}))
+    in_range, found = _trial(model, dataset, "behavior_ood"), defaultdict(list)
+    sets = {name: _trial(model, dataset, name) for name in conditions_of(dataset)[1:]}
+    faulty = replace(in_range, family=with_motor_fault(in_range.family, {0: -1.0}))
+    for name, trial in (sets | {"motor 0 reversed": faulty}).items():
+        contexts, probes = gather(trial)
+        for (context, probe), rows in product(zip(trial.long_contexts(), probes, strict=False), CONTEXT_LENGTHS[2:]):
+            for label, each in (("corrected", model), ("z alone", plain)):
+                found[f"{name}, {rows} rows: {label}"].append(_error(each, context.rows(slice(rows)), probe))
+        for context, probe in zip(contexts, probes, strict=True):
+            inside = band_stretches(model.dynamics([model.infer(context)]), probe)[-1] <= 1
+            found[f"{name}: % in the 90% band at 20 steps"].append(100 * inside.float().mean().item())
+    simulators, act = Simulators(in_range.family, in_range.tasks), random_actions(in_range.family, torch_rng(0))
+    contexts, probes = (simulators.episodes(act, in_range.seeds(each)) for each in ("context", "probe"))
+    for label, given in (("right", contexts), ("wrong", [*contexts[1:], contexts[0]])):
+        found[f"random actions: {label} context"] = [*map(partial(_error, model), given, probes)]
+    return {name: Mean.of(values) for name, values in found.items()}
+
+
+@torch.no_grad()
+def changing(model: MetaModel, dataset: Dataset) -> Figures:
+    """An observing agent in 10 in-range tasks: for 5 episodes with no fault, and when motor 0 reverses at step 50"""
+    trial, episodes = _trial(model, dataset, "behavior_ood"), range(CALM_EPISODES)
+    estimates, found = [*map(model.infer, gather(trial)[0])], defaultdict(list)
+    model = replace(model, config=overlay(model.config, {"adapt": {"dyna_updates": 0}}))
+    faulty = with_motor_fault(trial.family, {0: -1.0}, CHANGE_AT)
+    for task, estimate, seed in zip(trial.tasks, estimates, trial.seeds(0), strict=True):
+        agent, simulators = AdaptiveAgent(model.pilot(), None, [estimate], seed), Simulators(trial.family, task[None])
+        calm = [play(agent, simulators, [seed + episode])[0] for episode in episodes]
+        found["false alarms in 10,000 steps"].append(1e4 * len(agent.changes) / agent.seen)
+        agent = AdaptiveAgent(model.pilot(), None, [estimate], seed)
+        (episode,) = play(agent, Simulators(faulty, task[None]), [seed])
+        delays = [step - CHANGE_AT for step in agent.changes if step > CHANGE_AT][:1]
+        found["% of faults noticed"].append(100.0 * len(delays))
+        found["steps until noticed"] += delays
+        for name, rows in (("no fault", calm[0]), ("the fault", episode)):
+            found[f"reward a step over the last 20, with {name}"].append(rows.reward[-20:].mean().item())
+    return {name: Mean.of(values) for name, values in found.items() if values}
+
+
+@torch.no_grad()
+def costing(model: MetaModel, dataset: Dataset) -> Figures:
+    """On one thread: `condition` on 200 rows, `observe` over the next 1,000, and practice for a reversed motor"""
+    torch.set_num_threads(1)
+    trial = _trial(model, dataset, "behavior_ood")
+    rows, seconds = trial.long_contexts()[0], []
+    columns = [column.numpy() for column in rows[:4]]
+    condition = partial(model.condition, *(column[:200] for column in columns))
+    figures = {"condition, s": Figure.of(in_turn({"": condition}, rounds=5)[""])}
+    for agent in (model.agent(condition(), "mpc") for _ in range(3)):
+        start = perf_counter()
+        for step in zip(*columns, strict=True):
+            agent.observe(*step)
+        seconds.append((perf_counter() - start) / rows.size)
+    figures["observe, ms on average"] = Figure.of([1e3 * each for each in seconds])
+
+    trial = replace(trial, family=with_motor_fault(trial.family, {0: -1.0}))
+    estimates, pilot, seconds = [*map(model.infer, gather(trial)[0])], model.pilot(), defaultdict(list)
+    for name, batches in (("one task at a time", [[each] for each in estimates[:3]]), ("10 at once", [estimates])):
+        start = perf_counter()
+        for batch in batches:
+            pilot.controllers(batch, range(len(batch)), quiet=True)
+        seconds[f"practice a task, {name}"].append((perf_counter() - start) / sum(map(len, batches)))
+    return figures | beside("practice a task, one task at a time", seconds)
+
+
+def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:
+    return trials(dataset, condition, model.config.seed)[0]
+
+
+def _returns(model: MetaModel, trial: Trial, estimates: Sequence[TaskEstimate]) -> Tensor:
+    pilot = model.pilot()
+    controllers = pilot.controllers(estimates, trial.seeds("adapt"), quiet=True)
+    agent = pilot.planner(None, pilot.dynamics(estimates), controllers, trial.seed)
+    return returns(play(agent, Simulators(trial.family, trial.tasks), trial.seeds(0)))
+
+
+def _error(model: MetaModel, context: Transitions, probe: Transitions) -> float:
+    return one_step_error(model.dynamics([model.infer(context)]), probe)
