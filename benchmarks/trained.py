@@ -1,4 +1,4 @@
-"""What needs a trained run: decisions beside PETS, other planners with our policy, the cost of bfloat16, and Ray's scaling."""
+"""What needs a trained run: decisions beside PETS, other libraries' planners, bfloat16, and Ray's scaling."""
 
 import time
 from collections.abc import Callable

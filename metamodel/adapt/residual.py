@@ -17,6 +17,7 @@ from ..model.world import WorldModel, spread
 
 MIN_ROWS, MAX_ROWS = 12, 6000
 BLOCKS, LONGEST_BLOCK = 12, 40  # a context is cut into at least so many blocks, of at most so many rows
+FEWEST_BLOCKS, SHORT_BLOCK = 4, 12  # but into fewer, where they would be so short as to vouch for each other
 RIDGES = (1e3, 1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3)  # with features of unit length
 ODDS = 3.0  # nats by which no correction leads before any row is seen
 OUTLIER = 25.0  # times the median squared error, beyond which a row counts less
@@ -55,7 +56,7 @@ def fit_residual(
     none, domain = Correction.none(world), world.domain
     if context.size < MIN_ROWS:
         return none, None
-    block = min(LONGEST_BLOCK, max(2, context.size // BLOCKS))
+    block = min(LONGEST_BLOCK, max(context.size // BLOCKS, min(SHORT_BLOCK, context.size // FEWEST_BLOCKS)))
     index = torch.arange(context.size % block, context.size, device=z.device).view(-1, block)
     rows = context.rows(index[:: -(-index.numel() // MAX_ROWS)].flatten())
 
