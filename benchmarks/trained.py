@@ -45,12 +45,12 @@ PETS = {
         "return_mean_elites": True,
     },
 }
-LENT_MPPI = {"num_samples": 64, "horizon": 4, "lambda_": 0.2}
+LENT_MPPI = {"num_samples": 64, "horizon": 4, "lambda_": 0.03}
 LENT_CEM = {"elite_ratio": 0.1, "alpha": 0.1, "return_mean_elites": True}
 LENT_OPTIMISERS = {
     "CEM": LENT_CEM,
     "ICEM": LENT_CEM | {"population_decay_factor": 1.25, "colored_noise_exponent": 2.0, "keep_elite_frac": 0.3},
-    "MPPI": {"gamma": 5.0, "sigma": 0.01, "beta": 0.9},
+    "MPPI": {"num_iterations": 1, "gamma": 5.0, "sigma": 0.01, "beta": 0.9},
 }
 PETS_TASKS = 3  # an episode takes it minutes
 

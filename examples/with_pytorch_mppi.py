@@ -12,5 +12,5 @@ env = real_task(model.config.env)
 guided = model.guided(model.condition(**play(env)))
 
 # lambda_ is the temperature, in units of the return.
-controller = MPPI(guided, num_samples=64, horizon=4, lambda_=0.2)
+controller = MPPI(guided, num_samples=64, horizon=4, lambda_=0.03)
 compare(env, lambda obs: guided.action(obs, controller.command(obs)))

@@ -45,6 +45,10 @@ INHERITED = 4  # early checkpoints that the paper split's behaviour policy takes
 class Recipe:
     start: str = ""
     """The range whose expert this one goes on from."""
+    mirror: int = 0
+    """The family's symmetry through which it sees that expert, counting from 1."""
+    negated: tuple[int, ...] = ()
+    """The task's features whose sign that symmetry changes."""
     steps: int = 1_000_000
     num_envs: int = 50
     steps_per_update: int = 5
@@ -65,6 +69,8 @@ def train(family: Family, within: str, recipe: Recipe, start: Tensors) -> Iterat
     generator, rng, settings = torch_rng("expert", within), numpy_rng("expert", within), recipe.learner
     net = new_behaviour_policy(family, family.features(scale).shape[1], WIDTH, generator)
     net.load_state_dict(net.state_dict() | start)
+    if recipe.mirror:
+        fold_mirror(net, family, recipe.mirror - 1, list(recipe.negated))
     gain = torch.ones(family.features(scale).shape[1])
     if recipe.told:
         gain[:], gain[list(recipe.told)] = 0, (len(gain) / FULL_SCALE_FEATURES) ** 0.5
@@ -119,6 +125,22 @@ def fold_gain(net: ActorCritic, gain: torch.Tensor) -> ActorCritic:
     for part in (net.actor, net.critics):
         part.layers(part.flat)[0][0][:, first : first + len(gain)] *= gain[:, None]
     return net
+
+
+def fold_mirror(net: ActorCritic, family: Family, mirror: int, negated: list[int]) -> None:
+    """Makes it do in each task what it did in that task's mirror image. The maps must be signed permutations."""
+    obs_map, action_map = (torch.tensor(each, dtype=torch.float32) for each in family.symmetries()[mirror])
+    known, size = torch.tensor(family.features(shipped_scale(family))[:, negated]).float(), len(obs_map)
+    net.obs_scaler.mean, net.obs_scaler.std = net.obs_scaler.mean @ obs_map, net.obs_scaler.std @ obs_map.abs()
+    for part in (net.actor, net.critics):
+        (weight, bias), rows = part.layers(part.flat)[0], [size + feature for feature in negated]
+        weight[:, :size] = obs_map.T @ weight[:, :size]
+        bias -= (2 * known.mean(0) / known.std(0))[None] @ weight[:, rows]
+        weight[:, rows] *= -1
+    weight = net.critics.layers(net.critics.flat)[0][0][:, -len(action_map) :]
+    weight[:] = action_map.T @ weight
+    for part in net.actor.layers(net.actor.flat)[-1]:
+        part[:] = part @ torch.block_diag(action_map, action_map.abs())
 
 
 def store(path: Path, within: str, history: list[Tensors], parent: Path | None) -> None:
