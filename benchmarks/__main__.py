@@ -15,7 +15,7 @@ import metamodel
 from metamodel.collect.dataset import Dataset
 from metamodel.storage import write_json
 
-from . import adapting, ensemble, growth, simulators, trained
+from . import adapting, ensemble, fitting, growth, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -42,7 +42,7 @@ def main(
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
         simulators.simulating: tuple,
         **dict.fromkeys((trained.deciding, trained.precision, trained.spreading), partial(_open, run)),
-        trained.lending: partial(_open, run),
+        **dict.fromkeys((trained.lending, fitting.fitting), partial(_open, run)),
         **dict.fromkeys((adapting.faults, adapting.predicting, adapting.changing), partial(_open, run)),
         adapting.costing: partial(_open, run),
         growth.growing: lambda: _open(run)[1:],

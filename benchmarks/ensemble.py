@@ -1,6 +1,7 @@
-"""Our ensemble beside mbrl-lib's, both 5 x (4 x 200) with SiLU, at the hopper's sizes and with untrained weights."""
+"""Our ensemble beside mbrl-lib's, both of one size with SiLU, at the hopper's widths and with untrained weights."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count, pairwise
 from types import SimpleNamespace
@@ -26,13 +27,14 @@ from metamodel.train.soap import TURN_EVERY
 from .timing import Figure, Figures, beside, in_turn
 
 OBS, ACTION, MEMBERS, WIDTH, DEPTH = 11, 3, 5, 200, 4
+LARGE = ModelSettings(members=MEMBERS, width=WIDTH, depth=DEPTH)
 PLANS, PARTICLES, HORIZON = 500, 20, 15
-STEP_ROWS, TRAINING_TASKS, TRAINING_ROWS = 2000, 16, 16
+STEP_ROWS, TRAINING_TASKS, TRAINING_ROWS = 2010, 16, 16
 PEER = "mbrl-lib"
 
 
 def scoring(device: torch.device) -> Figures:
-    """Scoring 500 plans x 20 particles x 15 steps"""
+    """Scoring 500 plans x 20 particles x 15 steps, at 5 x (4 x 200)"""
     plans, start = torch.rand(PLANS, HORIZON, ACTION, device=device) * 2 - 1, torch.zeros(1, OBS, device=device)
     peer, bound = _peer_env("random_model", device), torch.ones(ACTION, device=device)
     rivals: dict[str, Callable] = {
@@ -58,18 +60,22 @@ def scoring(device: torch.device) -> Figures:
 
 
 def stepping(device: torch.device) -> Figures:
-    """`dynamics.step` on 2,000 rows, ensemble mean"""
+    """`dynamics.step` on 2,010 rows, ensemble mean"""
     obs, action = torch.randn(STEP_ROWS, OBS, device=device), torch.rand(STEP_ROWS, ACTION, device=device)
-    peer = _peer_env("expectation", device)
-    state = peer.reset(obs.cpu().numpy(), return_as_np=False)
-    rivals = {name: partial(_dynamics(world).step, obs, action) for name, world in _worlds(device).items()}
-    return beside(PEER, in_turn({PEER: partial(peer.step, action, state), **rivals}, calls=10))
+    figures = {}
+    for size in (LARGE, ModelSettings()):
+        peer = _peer_env("expectation", device, size)
+        rivals = {PEER: partial(peer.step, action, peer.reset(obs.cpu().numpy(), return_as_np=False))}
+        rivals |= {name: partial(_dynamics(world).step, obs, action) for name, world in _worlds(device, size).items()}
+        timed = beside(PEER, in_turn(rivals, calls=10))
+        figures |= {f"{size.members} x ({size.depth} x {size.width}): {name}": each for name, each in timed.items()}
+    return figures
 
 
 def training(device: torch.device) -> Figures:
-    """One training step of the ensemble, 256 rows a member"""
+    """One training step of the ensemble, 256 rows a member, at 5 x (4 x 200)"""
     rows, generator = _rows(MEMBERS, TRAINING_TASKS, TRAINING_ROWS), torch.Generator(device)
-    peer = _peer_model("random_model", device)
+    peer = peer_model("random_model", device)
     peer_optimiser = torch.optim.Adam(peer.parameters(), lr=1e-3, weight_decay=1e-5)
     obs, action, reward, next_obs, terminated, truncated = (column.flatten(1, 2).numpy() for column in rows)
     batch = TransitionBatch(obs, action, next_obs, reward, terminated, truncated)
@@ -93,13 +99,13 @@ def _rows(*shape: int) -> Transitions:
     return Transitions(obs, action, torch.randn(shape), next_obs, flags, flags)
 
 
-def _worlds(device: torch.device) -> dict[str, WorldModel]:
+def _worlds(device: torch.device, size: ModelSettings = LARGE) -> dict[str, WorldModel]:
     """By precision. Ours does more than the peer: it is conditioned on z, and its reward has a network of its own."""
     generator, worlds = torch.Generator().manual_seed(0), {}
     domain = Domain.of(_rows(1000), generator, alive_between={})
     for name in ["bfloat16"] * (fast_dtype(device.type) == torch.bfloat16) + ["float32"]:
         precision = "float32" if name == "float32" else "auto"
-        settings = ModelSettings(members=MEMBERS, width=WIDTH, depth=DEPTH, precision=precision)
+        settings = replace(size, precision=precision)
         worlds[name] = WorldModel(domain, Structure("gain", "shared"), settings, generator).to(device)
     return worlds
 
@@ -109,17 +115,21 @@ def _dynamics(world: WorldModel) -> TaskDynamics:
     return TaskDynamics(world.requires_grad_(False), z)
 
 
-def _peer_model(propagation: str, device: torch.device) -> mbrl.models.OneDTransitionRewardModel:
+def peer_model(
+    propagation: str, device: torch.device, size: ModelSettings = LARGE
+) -> mbrl.models.OneDTransitionRewardModel:
     activation = {"_target_": "torch.nn.SiLU"}
     net = mbrl.models.GaussianMLP(
-        OBS + ACTION, OBS + 1, device, DEPTH, MEMBERS, WIDTH, False, propagation, False, activation
+        OBS + ACTION, OBS + 1, device, size.depth, size.members, size.width, False, propagation, False, activation
     )
     return mbrl.models.OneDTransitionRewardModel(net, normalize=True)
 
 
-def _peer_env(propagation: str, device: torch.device) -> mbrl.models.ModelEnv:
+def _peer_env(propagation: str, device: torch.device, size: ModelSettings = LARGE) -> mbrl.models.ModelEnv:
     spaces = SimpleNamespace(observation_space=Box(-np.inf, np.inf, (OBS,)), action_space=Box(-1, 1, (ACTION,)))
-    return mbrl.models.ModelEnv(spaces, _peer_model(propagation, device), no_termination, None, torch.Generator(device))
+    return mbrl.models.ModelEnv(
+        spaces, peer_model(propagation, device, size), no_termination, None, torch.Generator(device)
+    )
 
 
 def _products(dtype: torch.dtype, device: torch.device) -> dict[str, Callable[[], None]]:
