@@ -21,6 +21,7 @@ from .residual import fit_residual, persistence
 FIT_ROWS, BLOCK = 600, 10  # a longer context is thinned to blocks of rows for the fits
 MIN_DISTANCE = 0.1  # training tasks are a sample: the range reaches a little beyond their hull
 MIN_FAULT = 0.3
+REVERSED = -1.5  # a fault below this is a gain nearer to -1 than to 0
 MARGIN = 1.1  # on the most that any in-range task showed
 CLEAR = 2.0  # standard errors by which a motor map must predict held-out rows better
 
@@ -131,7 +132,9 @@ class Inference:
             # z may have gone far to mimic a fault, so the search for one starts among the training tasks.
             start = task if world.structure.reward != "shared" else torch.zeros_like(task)
             moved, found = MotorFit(world, space, rows.rows(~held), task, whole.prior).search(start)
-            gains = (whole.row_costs(task, sound) - whole.row_costs(moved, found))[held]
+            gains = whole.row_costs(task, sound) - whole.row_costs(moved, found)
+            # A reversal is too coarse to be an overfit, and may show only in the few rows before the robot falls.
+            gains = gains if found.diagonal().min() < REVERSED else gains[held]
             is_faulty = bool(gains.mean() > CLEAR * gains.std() / len(gains) ** 0.5)
             if not is_faulty and known and known.correction:  # a robot at rest shows nothing of its motors
                 moved, found = known.task, whole.fault(known.correction.motors)
