@@ -15,7 +15,7 @@ import metamodel
 from metamodel.collect.dataset import Dataset
 from metamodel.storage import write_json
 
-from . import adapting, ensemble, fitting, growth, simulators, trained
+from . import adapting, ensemble, fitting, growth, robot, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -40,7 +40,7 @@ def main(
     place = torch.device(device)
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
-        simulators.simulating: tuple,
+        **dict.fromkeys((simulators.simulating, robot.husky), tuple),
         **dict.fromkeys((trained.deciding, trained.precision, trained.spreading), partial(_open, run)),
         **dict.fromkeys((trained.lending, fitting.fitting), partial(_open, run)),
         **dict.fromkeys((adapting.faults, adapting.predicting, adapting.changing), partial(_open, run)),

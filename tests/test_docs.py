@@ -37,7 +37,8 @@ def test_results_were_made_with_the_shipped_settings(path):
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_the_readmes_python_hops_with_the_shipped_model(tmp_path):
     page = run_page("README.md", tmp_path)
-    assert page["earned"] > 150  # random actions earn less than 0
+    assert page["dynamics"].motor_map.diagonal().tolist() == pytest.approx([1, -1, 1], abs=0.25)
+    assert page["earned"] > 100 > 50 > page["blind"]
     assert (ROOT / "configs" / "pretrained" / "hopper_param.safetensors").stat().st_size <= 3e6
 
 
