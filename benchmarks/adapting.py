@@ -114,8 +114,8 @@ def costing(model: MetaModel, dataset: Dataset) -> Figures:
         start = perf_counter()
         for batch in batches:
             pilot.controllers(batch, range(len(batch)), quiet=True)
-        seconds[f"practice a task, {name}"].append((perf_counter() - start) / sum(map(len, batches)))
-    return figures | beside("practice a task, one task at a time", seconds)
+        seconds[name].append((perf_counter() - start) / sum(map(len, batches)))
+    return figures | {f"practice a task, {name}": each for name, each in beside("one task at a time", seconds).items()}
 
 
 def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:

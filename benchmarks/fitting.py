@@ -26,7 +26,8 @@ def fitting(model: MetaModel, dataset: Dataset) -> Figures:
     """Time to the least held-out error that mbrl-lib's trainer reaches in 30 passes over 100,000 rows; one run each"""
     settings, domain, generator = model.config.model, model.world.domain, torch_rng("fitting")
     sampler, tasks = Sampler(dataset.logs, settings.held_out), torch.arange(dataset.logs.task_count)
-    held_out, contexts = sampler.held_out_rows(tasks, 32, generator), sampler.rows(tasks, 128, generator)
+    held_out = sampler.held_out_rows(tasks, 10 * settings.members, generator)  # mbrl-lib needs a multiple of them
+    contexts = sampler.rows(tasks, 128, generator)
 
     def error(change: torch.Tensor) -> float:
         return ((change - (held_out.next_obs - held_out.obs)) / domain.change.std).square().mean().item()
@@ -39,7 +40,7 @@ def fitting(model: MetaModel, dataset: Dataset) -> Figures:
             peer.update_normalizer(rows)
         trainer.train(BootstrapIterator(rows, BATCH, settings.members), num_epochs=1, silent=True, evaluate=False)
         seconds += perf_counter() - start
-        change = peer.get_output_and_targets(inputs)[0][0].mean(0)[:, :-1]
+        change = peer.get_output_and_targets(inputs)[0][0][:, :-1]
         curve.append((error(change.view_as(held_out.obs)), seconds))
     goal, theirs = min(curve)
 
