@@ -26,7 +26,8 @@ class TaskSettings:
     test_count: Annotated[int, (2, 10_000)] = 20
     """In-range test tasks, and as many from each test range."""
     validation_count: Annotated[int, (2, 10_000)] = 10
-    """In-range tasks on which the default planner is chosen and the warning is calibrated."""
+    """In-range tasks on which the default planner is chosen and the warning is calibrated. Without an environment,
+    four held-out stretches of the logs stand in for each."""
     train: Ranges = field(default_factory=dict)
     """Training intervals for each parameter, laid over the split's."""
     ood: Ranges = field(default_factory=dict)

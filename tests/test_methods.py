@@ -63,6 +63,7 @@ def test_each_method_learns_and_is_misled_by_the_wrong_context(case, tmp_path, m
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_a_meta_model_on_another_objectives_z_serves_every_planner(tmp_path):
     settings = SHORT | {"model": {"updates": 400}, "adapt": {"dyna_updates": 0}}
+    settings["evaluation"] = {"controls": False, "few_shot": False}
     model = metamodel.train(tmp_path, env="point_goal", method="unicorn-sup", quiet=True, **settings)
     assert min(row["normalised_score"] for row in results(tmp_path)["rows"] if row["condition"] == "iid") > 0.6
     assert earned(model, GOAL) > earned(model, OPPOSITE) + 10

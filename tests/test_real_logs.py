@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
 HUSKY = ROOT / "examples" / "husky.csv"
 COLUMNS = {"obs": ["yaw_rate", "current_*"], "action": ["wheel_*"], "task": "terrain", "episode": "run"}
+BRIEF = {"policy": {"updates": 8}, "tasks": {"validation_count": 2}, "quiet": True}
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def husky():
 def test_the_tutorial_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path):
     husky.to_csv(tmp_path / "some.csv", index=False)
     small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 800\n[adapt]\ndyna_updates = 250"
+    small += "\n[tasks]\nvalidation_count = 2"
     changes = {"examples/husky.csv": "some.csv", "updates = 1_500\nwidth = 64\ndepth = 2": small}
     page = run_page("docs/tutorial.md", tmp_path, changes | {"--out runs": "--workers 0 --out runs"})
     assert np.mean(page["yaw_rates"][20:]) == pytest.approx(0.3, abs=0.05)
@@ -46,7 +48,7 @@ def test_the_tutorial_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path
 def dry_run(husky, tmp_path_factory):
     folder, sizes = tmp_path_factory.mktemp("dry") / "run", {"updates": 240, "width": 32, "depth": 2}
     dry = husky[husky.terrain.isin(["asphalt", "flooring"])]
-    metamodel.train(folder, data=dry, columns=COLUMNS, model=sizes, policy={"updates": 8}, quiet=True, tensorboard=True)
+    metamodel.train(folder, data=dry, columns=COLUMNS, model=sizes, tensorboard=True, **BRIEF)
     return folder
 
 
@@ -82,10 +84,10 @@ def test_going_on_learns_new_tasks_and_keeps_the_old(tmp_path):
         dynamics = with_settings(model, correct=False).condition(task["obs"], task["action"], None, task["next_obs"])
         return np.abs(dynamics.step(task["obs"], task["action"]).next_obs.numpy() - task["next_obs"]).mean()
 
-    sizes = {"model": {"updates": 400, "width": 32, "depth": 2, "learning_rate": 0.01}, "policy": {"updates": 8}}
-    old = metamodel.train(tmp_path / "old", data=[log(0.5, 0), log(1, 0)], quiet=True, **sizes)
+    sizes = {"updates": 400, "width": 32, "depth": 2, "learning_rate": 0.01}
+    old = metamodel.train(tmp_path / "old", data=[log(0.5, 0), log(1, 0)], model=sizes, **BRIEF)
     before, more = (tmp_path / "old" / "model.safetensors").read_bytes(), [log(0.7, 0.5), log(0.7, 1)]
-    new = metamodel.train(tmp_path / "new", data=more, start=tmp_path / "old", quiet=True)
+    new = metamodel.train(tmp_path / "new", data=more, start=tmp_path / "old", **BRIEF)
     assert new.config.model.updates == 100
     assert error(new, log(0.7, 1)) < 0.5 * error(old, log(0.7, 1))
     assert error(new, log(0.5, 0)) < 0.04

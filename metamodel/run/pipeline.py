@@ -51,7 +51,6 @@ from .tensorboard import require_tensorboard
 
 RESULTS_FILE = "results.json"
 WATCHED_TASKS = 10
-HELD_OUT_PAIRS = 20
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,8 @@ def _predictions(run: Run, model: MetaModel, tasks: Mapping[str, Transitions]) -
 
 
 def _held_out_records(model: MetaModel, tasks: Sequence[Transitions]) -> list[Record]:
-    pairs = HeldOut.of(tasks, max(HELD_OUT_PAIRS, len(tasks)), torch_rng(model.config.seed, "held out"))
+    count = max(2 * model.config.tasks.validation_count, len(tasks))
+    pairs = HeldOut.of(tasks, count, torch_rng(model.config.seed, "held out"))
     estimates = [*map(model.infer, pairs.contexts)]
     wrong = [*estimates[1:], estimates[0]] if len(tasks) > 1 else []
     return model_records(model, estimates, wrong, pairs.probes, pairs.contexts)
@@ -249,8 +249,8 @@ def _learn(
     if dataset:
         validate(run, model, dataset, workers)
     else:
-        sampler = Sampler(logs, config.model.held_out)
-        calibrate(model, sampler.held_out_pairs(2 * HELD_OUT_PAIRS, torch_rng(config.seed, "calibration")))
+        sampler, pairs = Sampler(logs, config.model.held_out), 4 * config.tasks.validation_count
+        calibrate(model, sampler.held_out_pairs(pairs, torch_rng(config.seed, "calibration")))
     return model
 
 
