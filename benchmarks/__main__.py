@@ -38,13 +38,12 @@ def main(
         suffix: Added to their names there, to keep those of several runs apart.
     """
     place = torch.device(device)
+    of_a_run = [trained.deciding, trained.precision, trained.spreading, trained.lending, fitting.fitting]
+    of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
         **dict.fromkeys((simulators.simulating, robot.husky), tuple),
-        **dict.fromkeys((trained.deciding, trained.precision, trained.spreading), partial(_open, run)),
-        **dict.fromkeys((trained.lending, fitting.fitting), partial(_open, run)),
-        **dict.fromkeys((adapting.faults, adapting.predicting, adapting.changing), partial(_open, run)),
-        adapting.costing: partial(_open, run),
+        **dict.fromkeys(of_a_run, partial(_open, run)),
         growth.growing: lambda: _open(run)[1:],
     }
     if unknown := {*only} - {benchmark.__name__ for benchmark in suite}:

@@ -94,7 +94,7 @@ def changing(model: MetaModel, dataset: Dataset) -> Figures:
 
 @torch.no_grad()
 def costing(model: MetaModel, dataset: Dataset) -> Figures:
-    """On one thread: `condition` on 200 rows, `observe` over the next 1,000, and practice for a reversed motor"""
+    """On one thread: `condition` on 200 rows, `observe` over 1,000, and practice for a reversed motor"""
     torch.set_num_threads(1)
     trial = _trial(model, dataset, "behavior_ood")
     rows, seconds = trial.long_contexts()[0], []

@@ -138,10 +138,11 @@ class AdaptiveAgent(OnlineAgent):
         return ExportedPolicy(self._controllers()[0], self.domain)
 
     def record(self, step: Transitions, running: np.ndarray) -> None:
-        self._unjudged.append((step, running.copy()))
+        if self.pilot.config.adapt.changes:
+            self._unjudged.append((step, running.copy()))
         suspects = self._suspects() if len(self._unjudged) == JUDGED_TOGETHER else []
         super().record(step, running)
-        for task in suspects if self.pilot.config.adapt.changes else ():
+        for task in suspects:
             self._look_for_change(task)
 
     def _suspects(self) -> list[int]:
