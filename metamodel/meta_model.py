@@ -25,8 +25,8 @@ from .model.correction import CorrectionPrior
 from .model.domain import Domain
 from .model.task_space import TaskSpace
 from .model.world import Structure, WorldModel
+from .planners.actor_critic import ActorCritic
 from .planners.checks import torch_defaults, whole_number
-from .planners.policy import ActorCritic
 from .storage import Tensors, nested, section, write_tensors
 
 MODEL_FILE = "model.safetensors"

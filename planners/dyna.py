@@ -4,8 +4,8 @@ start from them. As in MOPO (Yu et al., 2020), a rollout earns r - penalty * unc
 import torch
 from torch import Tensor
 
+from .actor_critic import ActorCritic
 from .dynamics import Dynamics
-from .policy import ActorCritic
 from .sac import SAC, Batch
 
 

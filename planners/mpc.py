@@ -6,13 +6,17 @@ over sampled trajectories as in PETS (Chua et al., 2018); or with a policy's pri
 (Hansen et al., 2022).
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional as F
 
 from .checks import finite_copy, whole_number
-from .dynamics import Dynamics, ParticleDynamics
+from .dynamics import Dynamics, ParticleDynamics, Path, PathDynamics
 from .optimisers import optimise
 from .policy import Agent, Policy
 from .settings import MetamodelError, SearchSettings
@@ -52,7 +56,9 @@ class MPC(Agent):
         self.generator = torch.Generator(self.device).manual_seed(whole_number("seed", seed, -(2**63)))
         self.decisions = 0
         self.sampler = dynamics if self.settings.particles and isinstance(dynamics, ParticleDynamics) else None
-        self.step = dynamics.step if self.settings.penalty else getattr(dynamics, "step_mean", dynamics.step)
+        self._follow = self._step_by_step
+        if isinstance(dynamics, PathDynamics) and not (self.sampler or self.settings.penalty):
+            self._follow = dynamics.follow
         self.plan: Tensor | None = None
 
     def reset(self) -> None:
@@ -62,36 +68,48 @@ class MPC(Agent):
         # Offsets start afresh: carried over, they would drift away from the guide.
         if self.plan is None or self.guide or len(self.plan) != len(obs):
             self.plan = obs.new_zeros(len(obs), self.settings.horizon, len(self.low))
-        best = optimise(lambda plans: self.score(obs, plans), self.plan, self.settings, self.generator)
+        centre = self._centre(obs[:, None])
+        best = optimise(partial(self._score, obs, centre), self.plan, self.settings, self.generator)
         self.decisions += 1  # with fewer particles than members, the members take turns
-        self.plan = torch.cat([best[:, 1:], torch.zeros_like(best[:, :1])], dim=1)
-        return self._action(obs[:, None], best[:, :1])[:, 0]
+        self.plan = F.pad(best[:, 1:], (0, 0, 0, 1))
+        return (centre + best[:, :1] * self.half_range).clamp(self.low, self.high)[:, 0]
 
     def score(self, obs: Tensor, plans: Tensor) -> Tensor:
         """The return [tasks, plans] of plans [tasks, plans, horizon, action] in [-1, 1], from obs [tasks, obs]."""
+        return self._score(obs, self._centre(obs[:, None]), plans)
+
+    def _score(self, obs: Tensor, centre: Tensor, plans: Tensor) -> Tensor:
         particles = self.settings.particles if self.sampler else 1
         chunks = plans.split(max(1, CHUNK_ROWS // (particles * len(obs))), dim=1)
-        return torch.cat([self._roll_out(obs, chunk, particles) for chunk in chunks], dim=1)
+        return torch.cat([self._roll_out(obs, centre, chunk, particles) for chunk in chunks], dim=1)
 
-    def _roll_out(self, start: Tensor, plans: Tensor, particles: int) -> Tensor:
+    def _roll_out(self, start: Tensor, centre: Tensor, plans: Tensor, particles: int) -> Tensor:
         rows = (particles, *plans.shape[:2]) if self.sampler else plans.shape[:2]
-        obs = start[:, None].expand(*rows, -1).clone()  # a user's step may change it
-        total, weight, penalty = obs.new_zeros(rows), obs.new_ones(rows), self.settings.penalty
-        for planned in plans.unbind(2):
-            action = self._action(obs, planned)
-            if self.sampler:
-                step = self.sampler.step_particles(obs, action.expand(*rows, -1), self.generator, self.decisions)
-            else:
-                step = self.step(obs, action)
-            if getattr(getattr(step, "reward", None), "shape", None) != total.shape:
-                raise MetamodelError(f"step must return a Step of tensors, here with a reward of shape {[*rows]}")
-            total += weight * (step.reward - penalty * step.uncertainty if penalty else step.reward)
-            weight = (weight * self.discount).masked_fill_(step.terminated, 0)
-            obs = step.next_obs
-        if self.guide:
-            total += weight * self.guide.value(obs)
+        offsets = (plans * self.half_range[..., None, :]).unbind(2)
+
+        def act(step: int, obs: Tensor) -> Tensor:
+            action = (self._centre(obs) if step else centre) + offsets[step]
+            return action.clamp(self.low, self.high).expand(*rows, -1)
+
+        path = self._follow(start[:, None].expand(*rows, -1).clone(), act, len(offsets))  # a user's step may change it
+        rewards = torch.cat([path.reward, self.guide.value(path.next_obs[-1])[None]]) if self.guide else path.reward
+        weights = (self.discount * ~path.terminated[: len(rewards) - 1]).cumprod(0)
+        total = rewards[0] + (weights * rewards[1:]).sum(0)
         return total.mean(0) if self.sampler else total
 
-    def _action(self, obs: Tensor, planned: Tensor) -> Tensor:
-        centre = self.guide.action(obs) if self.guide else (self.low + self.high) / 2
-        return (centre + planned * self.half_range).clamp(self.low, self.high)
+    def _step_by_step(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
+        taken, rows, penalty = [], obs.shape[:-1], self.settings.penalty
+        for index in range(steps):
+            if self.sampler:
+                step = self.sampler.step_particles(obs, act(index, obs), self.generator, self.decisions)
+            else:
+                step = self.dynamics.step(obs, act(index, obs))
+            if getattr(getattr(step, "reward", None), "shape", None) != rows:
+                raise MetamodelError(f"step must return a Step of tensors, here with a reward of shape {[*rows]}")
+            reward = step.reward - penalty * step.uncertainty if penalty else step.reward.clone()
+            taken.append((obs := step.next_obs, reward, step.terminated.expand(rows).clone()))
+        return Path(*map(torch.stack, zip(*taken, strict=True)))
+
+    def _centre(self, obs: Tensor) -> Tensor:
+        """What a plan's offsets are from."""
+        return self.guide.action(obs) if self.guide else (self.low + self.high) / 2

@@ -1,9 +1,11 @@
 """Network parts shared by the actor-critic and by models."""
 
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,7 @@ Layers = list[tuple[Tensor, Tensor]]
 Members = slice | list[int]
 ALL = slice(None)
 CLIP = 10.0  # standard deviations
+MANY_ROWS = 128  # for each member: on fewer, oneDNN's kernels cost more to call than they save
 
 
 @cache
@@ -28,57 +31,78 @@ def fast_dtype(device_type: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-class Weights(NamedTuple):
+@dataclass(eq=False)
+class Weights:
     """A `StackedMLP` ready to run. On few rows, getting it ready is much of the work."""
 
     hidden: Layers
     last: tuple[Tensor, Tensor]
     layer_norm: bool
     smooth: bool
+    reduced: Layers | None = None
+    """The hidden layers in a narrower type, for many rows."""
     gain: Tensor | None = None
+
+    @staticmethod
+    def join(parts: "Sequence[Weights]") -> "Weights":
+        """With the members of each in turn."""
+        if len(parts) == 1:
+            return parts[0]
+        layers = zip(*([*part.hidden, part.last] for part in parts), strict=True)
+        *hidden, last = ((torch.cat([w for w, _ in same]), torch.cat([b for _, b in same])) for same in layers)
+        return Weights(hidden, last, parts[0].layer_norm, parts[0].smooth)
 
     def with_gain(self, gain: Tensor) -> "Weights":
         """Each task's gain [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows]."""
         if gain.shape[1] == 1:
-            return self._replace(last=(self.last[0] * gain[:, 0].mT, self.last[1]))
-        return self._replace(gain=gain)
+            return replace(self, last=(self.last[0] * gain[:, 0].mT, self.last[1]))
+        return replace(self, gain=gain)
 
     def __call__(self, x: Tensor) -> Tensor:
         """[members or 1, *rows, in] -> [members, *rows, out]"""
-        rows, x = x.shape[1:-1], x.flatten(1, -2)
+        rows, x = x.shape[1:-1], x if x.ndim == 3 else x.flatten(1, -2)
         if self.gain is not None:
             features = self.features(x).unflatten(1, rows) * self.gain
             return affine(features.flatten(1, 2), *self.last).unflatten(1, features.shape[1:3])
-        out = (
-            fused.run(self._cast(x), self.hidden, self.last) if self._fuses(x) else affine(self.features(x), *self.last)
-        )
+        out = self._fused(x) if self._fuses(x) else affine(self.features(x), *self.last)
         return out if len(rows) == 1 else out.view(out.shape[0], *rows, out.shape[-1])
 
     def features(self, x: Tensor) -> Tensor:
         """The last hidden layer, for [members or 1, rows, in]."""
         if self._fuses(x):
-            return fused.run(self._cast(x), self.hidden)
-        x = self._cast(x)
-        for index, (weight, bias) in enumerate(self.hidden):
+            return self._fused(x, len(self.hidden))
+        layers = self.reduced if self.reduced and _is_many(x) else self.hidden
+        first = layers[0][0]
+        x = x if x.dtype == first.dtype else x.to(first.dtype)
+        x = x if x.shape[0] == first.shape[0] else x.expand(first.shape[0], -1, -1)
+        for index, (weight, bias) in enumerate(layers):
             x = torch.baddbmm(bias, x, weight)
             x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm and index == 0 else x
             x = F.silu(x) if self.smooth else x.relu_()
         return x if x.dtype == self.last[0].dtype else x.to(self.last[0].dtype)
 
     def _fuses(self, x: Tensor) -> bool:
-        return self.smooth and not self.layer_norm and fused.pays(x, self.last[0])
+        return self.smooth and not self.layer_norm and _is_many(x) and fused.can_run(x, self.last[0])
 
-    def _cast(self, x: Tensor) -> Tensor:
-        first = self.hidden[0][0]
-        x = x if x.dtype == first.dtype else x.to(first.dtype)
-        return x if x.shape[0] == first.shape[0] else x.expand(first.shape[0], -1, -1)
+    @cached_property
+    def _fused(self) -> fused.Network:
+        return fused.Network(self.reduced or self.hidden, self.last)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The kernel's layout cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name != "_fused"}
+
+
+def _is_many(x: Tensor) -> bool:
+    """An exported program takes any number of rows, and must not depend on this CPU."""
+    return not torch.compiler.is_compiling() and x.shape[1] >= MANY_ROWS
 
 
 class StackedMLP(nn.Module):
     """`count` independent networks (ReLU, or SiLU if `smooth`), evaluated in one batched product a layer.
 
     All weights lie in one flat parameter, so an optimiser step is a few operations whatever the depth.
-    With `reduced`, hidden layers run in `fast_dtype`. The weights are kept in float32, and so is what comes out.
+    With `reduced`, hidden layers run in `fast_dtype` on many rows. The weights and what comes out stay in float32.
     """
 
     def __init__(
@@ -104,23 +128,20 @@ class StackedMLP(nn.Module):
         parts = [part.view(shape) for part, shape in zip(flat.split_with_sizes(self.lengths), self.shapes, strict=True)]
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def weights(self, members: Members = ALL, flat: Tensor | None = None) -> Weights:
-        """Its own, or views of another vector of the same shape."""
+    def weights(self, members: Members = ALL, flat: Tensor | None = None, own: bool = False) -> Weights:
+        """Views of its parameter, or of another vector of that shape.
+
+        With `own` they are copies, since `torch.export` cannot save views. While it trains, none is worth making.
+        """
         layers = self.layers(self.flat if flat is None else flat)
         if members != ALL:
             layers = [(weight[members], bias[members]) for weight, bias in layers]
-        *hidden, last = layers
+        if own and not self.flat.requires_grad:
+            layers = [(weight.clone(), bias.clone()) for weight, bias in layers]
+        (*hidden, last), reduced = layers, None
         if self.reduced and self.flat.dtype == torch.float32 != (dtype := fast_dtype(self.flat.device.type)):
-            hidden = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
-        return Weights(hidden, last, self.layer_norm, self.smooth)
-
-    def own_weights(self, members: Members = ALL) -> Weights:
-        """Not views of one vector, which `torch.export` cannot save. While it trains, the copy is not worth making."""
-        weights = self.weights(members)
-        if self.flat.requires_grad:
-            return weights
-        *hidden, last = ((weight.clone(), bias.clone()) for weight, bias in (*weights.hidden, weights.last))
-        return weights._replace(hidden=hidden, last=last)
+            reduced = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
+        return Weights(hidden, last, self.layer_norm, self.smooth, reduced)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights()(x)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .actor_critic import ActorCritic
 from .networks import StackedMLP
-from .policy import ActorCritic
 from .settings import LearnerSettings
 
 GRADIENT_PENALTY = 5.0

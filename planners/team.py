@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from .actor_critic import ActorCritic
 from .networks import StackedMLP, Weights
-from .policy import ActorCritic
 
 
 class Team(ActorCritic):

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from metamodel.collect.simulators import Simulators
+from metamodel.planners.actor_critic import VALUE_SCALE, ActorCritic
 from metamodel.planners.networks import StackedMLP
-from metamodel.planners.policy import VALUE_SCALE, ActorCritic
 from metamodel.planners.sac import Adam
 
 DISCOUNT, GAE_LAMBDA, CLIP = 0.995, 0.95, 0.2

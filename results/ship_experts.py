@@ -25,8 +25,8 @@ from metamodel.config_files import overlay
 from metamodel.envs import Family
 from metamodel.envs.registry import find_family
 from metamodel.envs.tasks import draw_tasks
+from metamodel.planners.actor_critic import ActorCritic
 from metamodel.planners.dyna import learn_from
-from metamodel.planners.policy import ActorCritic
 from metamodel.planners.sac import SAC
 from metamodel.planners.settings import LearnerSettings
 from metamodel.seeds import numpy_rng, torch_rng

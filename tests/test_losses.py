@@ -14,8 +14,8 @@ from metamodel.eval.results import auroc
 from metamodel.methods.focal import focal_loss
 from metamodel.model.domain import Domain
 from metamodel.model.world import Gaussian, RewardHead, Structure, WorldModel
+from metamodel.planners.actor_critic import VALUE_SCALE, ActorCritic
 from metamodel.planners.networks import StackedMLP
-from metamodel.planners.policy import VALUE_SCALE, ActorCritic
 from metamodel.planners.sac import SAC, Adam, Batch
 from metamodel.planners.settings import LearnerSettings
 from metamodel.train.losses import NONLINEAR_PENALTY, gaussian_loss, reward_loss, unicorn_ss_loss

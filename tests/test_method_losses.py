@@ -19,7 +19,7 @@ from metamodel.methods.macaw import Macaw, Rows, awr_loss
 from metamodel.methods.registry import OBJECTIVES
 from metamodel.methods.transformer import Transformer
 from metamodel.model.domain import Domain
-from metamodel.planners.policy import ActorCritic
+from metamodel.planners.actor_critic import ActorCritic
 from metamodel.planners.sac import BRAC, SAC, Batch, dual_kl
 from metamodel.planners.settings import LearnerSettings
 

@@ -7,9 +7,10 @@ from pytest import approx
 
 from metamodel.planners import MPC, SearchSettings, Step
 from metamodel.planners import mpc as mpc_module
+from metamodel.planners.actor_critic import ActorCritic
 from metamodel.planners.dyna import imagine, learn_from, n_step_batch
 from metamodel.planners.optimisers import cem_weights, mppi_weights, optimise
-from metamodel.planners.policy import ActorCritic, Policy
+from metamodel.planners.policy import Policy
 from metamodel.planners.sac import SAC, Batch
 from metamodel.planners.settings import LearnerSettings
 from metamodel.planners.team import Team
@@ -107,7 +108,7 @@ def dyna_net():
 def test_dyna_learns_the_best_policy_and_its_value(dyna_net):
     line = Line([-1.0, 0.8])
     assert walk(Policy([dyna_net], line.goals), line) == approx([-1.0, 0.8], abs=0.1)
-    assert dyna_net.value(line.goals, line.goals).tolist() == approx([1 / 0.3] * 2, rel=0.15)
+    assert Policy([dyna_net], line.goals).value(line.goals[:, None])[:, 0].tolist() == approx([1 / 0.3] * 2, rel=0.15)
 
 
 def test_guided_mpc_corrects_a_misled_policy(dyna_net):

@@ -9,9 +9,10 @@ import torch
 from ..config import Config, Planner
 from ..data.logs import Logs, Transitions
 from ..errors import MetamodelError
+from ..planners.actor_critic import ActorCritic
 from ..planners.checks import torch_defaults
 from ..planners.mpc import MPC
-from ..planners.policy import ActorCritic, Agent
+from ..planners.policy import Agent
 from ..progress import Progress
 from ..seeds import seed_for, torch_rng
 from .change import Cusum, since_change

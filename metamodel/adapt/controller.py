@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..model.domain import Domain
-from ..planners.policy import ActorCritic, Agent, Policy
+from ..planners.actor_critic import ActorCritic
+from ..planners.policy import Agent, Policy
 from .inference import TaskEstimate
 
 INVERSE_RIDGE = 0.01  # a motor weaker than about its root is given up

@@ -16,7 +16,7 @@ from ..model.correction import Correction, corrected
 from ..model.domain import Domain
 from ..model.world import Ensemble, Outcome, WorldModel, spread
 from ..planners.checks import real_numbers, torch_defaults
-from ..planners.dynamics import Step
+from ..planners.dynamics import Path, Step
 from ..planners.networks import ALL, Members
 from .inference import Novelty, TaskEstimate
 from .paths import Rollout, band, sample_paths
@@ -174,14 +174,27 @@ class TaskDynamics(nn.Module):
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
         return tuple(self.step(obs, action))
 
-    def step_mean(self, obs: Tensor, action: Tensor) -> Step:
-        """`step` on [tasks, rows, dim], without the checks and the uncertainty that a planner does not need."""
-        shape = obs.shape
-        obs, action = (x.reshape(1, len(self.z), -1, x.shape[-1]) for x in (obs, action))
-        next_obs, reward, logit, _ = self._members(self._ensemble, obs, action, False, None)
-        next_obs, reward = next_obs.mean(0).view(shape), reward.mean(0).view(shape[:-1])
-        logit = logit.mean(0).view(shape[:-1]) if self._can_end else reward
-        return Step(next_obs, reward, self._terminated(next_obs, logit), torch.zeros_like(reward))
+    def follow(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
+        """Along the ensemble's mean from obs [tasks, rows, obs], with the action `act(step, obs)`.
+
+        Small steps are bound by the number of operations, so the rewards wait, and are predicted in one batch.
+        """
+        ensemble, start, taken = self._ensemble, obs.shape, []
+        obs = obs.reshape(len(self.z), -1, self.obs_size)
+        for step in range(steps):
+            action = act(step, obs.view(start)).reshape(len(self.z), -1, self.action_size)
+            members, logit = ensemble.advance(*self._mirrored(obs[None], action[None]))
+            taken.append((obs, action, members, logit))
+            obs = self._unmirrored(members.sum(0) / self.members)
+        obs, action, members, logit = (torch.cat(part, dim=-2) for part in zip(*taken, strict=True))
+        if self.own_reward:
+            reward = self._own_reward(obs, action, self._unmirrored(members))
+        else:
+            reward = ensemble.domain.reward.restore(ensemble.reward(*self._mirrored(obs, action), members).mean)
+        next_obs, reward = self._unmirrored(members.mean(0)), reward.mean(0)[..., 0]
+        parts = next_obs, reward, self._terminated(next_obs, logit.mean(0)[..., 0] if self._can_end else reward)
+        by_step = (part.unflatten(1, (steps, -1)).transpose(0, 1) for part in parts)
+        return Path(*(part.reshape(steps, *start[:-1], *part.shape[3:]) for part in by_step))
 
     def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator, first: int = 0) -> Step:
         """Trajectory sampling on [particles, tasks, rows, dim]: each row goes through one member, always the same.
@@ -248,17 +261,13 @@ class TaskDynamics(nn.Module):
         return Rollout(*(torch.cat(part).view(*shape, *part[0].shape[2:]) for part in parts))
 
     def _rollout(self, starts: Tensor, actions: Tensor, level: float) -> Rollout:
-        steps = [self.step_mean(starts, actions[:, 0])]
-        for action in actions.unbind(1)[1:]:
-            steps.append(self.step_mean(steps[-1].next_obs, action))
-        mean, reward = (torch.stack(parts, dim=1) for parts in list(zip(*steps, strict=True))[:2])
+        steps = actions.shape[1]
+        mean, reward, _ = (part.transpose(0, 1) for part in self.follow(starts, lambda i, _: actions[:, i], steps))
         persistence = self.corrections.correction().persistence[0] if self.corrections else mean.new_zeros(())
         paths = sample_paths(self._doubting, self.members, *self._mirrored(starts, actions, 0), persistence)
         scales = self.world.band_scales
-        scale = scales[torch.arange(len(steps), device=self.device).clamp(max=len(scales) - 1)]
-        return Rollout(
-            mean, *band(paths @ self.mirror.obs_out[0] if self.mirror else paths, mean, level, scale), reward
-        )
+        scale = scales[torch.arange(steps, device=self.device).clamp(max=len(scales) - 1)]
+        return Rollout(mean, *band(self._unmirrored(paths, 0), mean, level, scale), reward)
 
     def surprise(self, rows: Transitions, other: "TaskDynamics | None" = None) -> Tensor:
         """[rows] the mean squared standard score of the change of state, or the reward's if that is more. With
@@ -286,12 +295,12 @@ class TaskDynamics(nn.Module):
             with torch.autocast(kind, enabled=False):
                 return self._members(ensemble, obs, action, sample, generator)
         outcome = ensemble.step(*self._mirrored(obs, action), sample, generator)
-        if self.mirror:
-            outcome = outcome._replace(next_obs=outcome.next_obs @ self.mirror.obs_out)
-        if self.own_reward:
-            given = (x.expand(*outcome.next_obs.shape[:-1], -1) for x in (obs, action, outcome.next_obs))
-            outcome = outcome._replace(reward=self.own_reward(*given)[..., None])
-        return outcome
+        outcome = outcome._replace(next_obs=self._unmirrored(outcome.next_obs))
+        return outcome._replace(reward=self._own_reward(obs, action, outcome.next_obs)) if self.own_reward else outcome
+
+    def _own_reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        assert self.own_reward
+        return self.own_reward(*(x.expand(*next_obs.shape[:-1], -1) for x in (obs, action, next_obs)))[..., None]
 
     def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
         if self._can_end:
@@ -300,6 +309,9 @@ class TaskDynamics(nn.Module):
 
     def _mirrored(self, obs: Tensor, action: Tensor, task: int | slice = ALL) -> tuple[Tensor, Tensor]:
         return (obs @ self.mirror.obs_in[task], action @ self.mirror.action_in[task]) if self.mirror else (obs, action)
+
+    def _unmirrored(self, obs: Tensor, task: int | slice = ALL) -> Tensor:
+        return obs @ self.mirror.obs_out[task] if self.mirror else obs
 
     def as_rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
         """Both as [1, tasks, rows, dim], and the leading shape they came in."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..data.logs import Transitions
-from ..planners.policy import ActorCritic
+from ..planners.actor_critic import ActorCritic
 from ..seeds import numpy_rng, seed_for, torch_rng
 from ..storage import Tensors, section
 from .sac import SacJob

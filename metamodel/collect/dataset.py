@@ -22,7 +22,7 @@ from ..data.logs import Logs
 from ..envs.family import FamilyError
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
-from ..planners.policy import ActorCritic
+from ..planners.actor_critic import ActorCritic
 from ..storage import Tensors, read_json, read_tensors
 from . import shipped
 from .behaviour import checkpoints

@@ -17,7 +17,7 @@ from ..data.logs import Transitions
 from ..envs import Family
 from ..errors import MetamodelError
 from ..levelling import Budget
-from ..planners.policy import ActorCritic
+from ..planners.actor_critic import ActorCritic
 from ..planners.sac import SAC
 from ..seeds import numpy_rng, torch_rng
 from ..storage import Tensors, nested, section

@@ -19,7 +19,8 @@ from ..envs import Family
 from ..eval import quality
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained
-from ..planners.policy import ActorCritic, Agent
+from ..planners.actor_critic import ActorCritic
+from ..planners.policy import Agent
 from ..seeds import numpy_rng, seed_for, torch_rng
 
 Record = dict[str, Any]  # one task's results, ready for JSON

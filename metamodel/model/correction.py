@@ -82,15 +82,18 @@ class CorrectedHead(NamedTuple):
     """Stands in for a `TaskDynamicsHead`, with the correction folded into each task's last layer."""
 
     plain: TaskDynamicsHead
-    last: Tensor  # [members, tasks, features, outputs]
+    last: tuple[Tensor, Tensor, Tensor]  # [members * tasks, h or x or 1, outputs]
     widening: Tensor  # [tasks, 1, obs]
     posterior: tuple[Tensor, Tensor] | None = None  # basis and spectrum, if the Gaussians are to carry its variance
 
     def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
-        phi = features(self.plain, x)
-        out = phi @ self.last
-        mean, raw_variance, logit = out.split_with_sizes([out.shape[-1] // 2] * 2 + [1], dim=-1)
-        doubt = (phi[0] @ self.posterior[0]).square() @ self.posterior[1] if self.posterior else None
+        h, (of_h, of_x, bias) = hidden(self.plain, x), self.last
+        x_rows, h_rows = (part.expand(*h.shape[:-1], -1).reshape(len(bias), -1, part.shape[-1]) for part in (x, h))
+        out = torch.baddbmm(bias, x_rows, of_x).baddbmm(h_rows, of_h)
+        size, doubt = out.shape[-1] // 2, None
+        mean, raw_variance, logit = out.view(*h.shape[:-1], 2 * size + 1).split_with_sizes([size, size, 1], dim=-1)
+        if self.posterior:
+            doubt = (torch.cat([h[0], with_constant(x[0])], dim=-1) @ self.posterior[0]).square() @ self.posterior[1]
         return Gaussian(mean, raw_variance, self.widening, doubt), logit
 
 
@@ -110,16 +113,22 @@ def corrected(
     mean, rest = torch.cat([weight, skipped, bias], dim=2).tensor_split([size], dim=-1)
     mean = mean * correction.keep[:, None] + correction.weights.transpose(0, 1)[members]
     posterior = (correction.basis.clone(), correction.spectrum.clone()) if doubts else None
-    last, widening = torch.cat([mean, rest], dim=-1), correction.widening[:, None].clone()
-    folded = CorrectedHead(head, last, widening, posterior)
-    return ensemble._replace(dynamics=folded, motors=correction.motors.clone())
+    parts = torch.cat([mean, rest], dim=-1).flatten(0, 1).split([weight.shape[2], skipped.shape[2], 1], dim=1)
+    of_h, of_x, bias = (part.clone(memory_format=torch.contiguous_format) for part in parts)
+    folded = CorrectedHead(head, (of_h, of_x, bias), correction.widening[:, None].clone(), posterior)
+    is_sound = not z.is_meta and (correction.motors == torch.eye(world.domain.action_size).to(z)).all()
+    return ensemble._replace(dynamics=folded, motors=None if is_sound else correction.motors.clone())
 
 
 def features(head: TaskDynamicsHead, x: Tensor) -> Tensor:
     """[h, x, 1] as [members, tasks or 1, rows, features]."""
+    h = hidden(head, x)
+    return torch.cat([h, with_constant(x).expand(*h.shape[:-1], -1)], dim=-1)
+
+
+def hidden(head: TaskDynamicsHead, x: Tensor) -> Tensor:
     inputs = head.inputs(x)
-    hidden = head.net.features(inputs.flatten(1, 2)).unflatten(1, inputs.shape[1:3])
-    return torch.cat([hidden, with_constant(x).expand(*hidden.shape[:-1], -1)], dim=-1)
+    return head.net.features(inputs.flatten(1, 2)).unflatten(1, inputs.shape[1:3])
 
 
 def feature_count(world: WorldModel) -> int:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..data.logs import Transitions
+from ..planners.actor_critic import ActorCritic
 from ..planners.networks import Scaler
-from ..planners.policy import ActorCritic, Agent
+from ..planners.policy import Agent
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from ..config import ModelSettings
 from ..data.logs import Transitions
-from ..planners.networks import ALL, Members, StackedMLP, Weights
+from ..planners.networks import ALL, Members, StackedMLP, Weights, affine
 from .domain import Domain
 
 RewardForm = Literal["shared", "weights", "goal", "free"]
@@ -102,7 +102,7 @@ class DynamicsHead(nn.Module):
             self.obs_size = obs_size
 
     def at(self, z: Tensor, members: Members = ALL) -> "TaskDynamicsHead":
-        weights = self.net.own_weights(members)
+        weights = self.net.weights(members, own=True)
         if self.form == "gain":
             weights = weights.with_gain(1 + (z @ self.gain[members])[:, :, None])
         if self.form == "motors":
@@ -152,7 +152,7 @@ class RewardHead(nn.Module):
 
     def at(self, z: Tensor, members: Members = ALL) -> "TaskRewardHead":
         head = TaskRewardHead(
-            self.net.own_weights(members), self.linear[members, 0].clone(), z if self.form == "free" else None
+            self.net.weights(members, own=True), self.linear[members, 0].clone(), z if self.form == "free" else None
         )
         if REWARD_FEATURES[self.form]:
             head = head._replace(task=(task := (z @ self.task_map[members])[:, :, None]))
@@ -176,8 +176,8 @@ class TaskRewardHead(NamedTuple):
         x = beside(x, self.z)
         out = self.net(x)
         raw_variance, nonlinear = out.split_with_sizes([1, out.shape[-1] - 1], dim=-1)
-        linear = x.flatten(1, 2).expand(len(out), -1, -1), self.linear
-        mean = torch.baddbmm(nonlinear.flatten(1, 2), *linear).view(nonlinear.shape)
+        rows = x.flatten(1, 2).expand(len(out), -1, -1)
+        mean = affine(rows, self.linear, nonlinear.flatten(1, 2)).view(nonlinear.shape)
         if self.task is not None:
             c, phi = mean.split_with_sizes([1, mean.shape[-1] - 1], dim=-1)
             mean = c + (self._goal(phi - self.task) if self.goal else (phi * self.task).sum(-1, keepdim=True))
@@ -227,6 +227,11 @@ class Ensemble(NamedTuple):
     def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Gaussian:
         """Of a transition, real or predicted."""
         return self.rewards(self.domain.with_change(self.inputs(obs, action), next_obs - obs))[0]
+
+    def advance(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean next observation and the logit of termination, for a caller that asks for rewards later."""
+        change, logit = self.dynamics(self.inputs(obs, action))
+        return self.domain.advance(obs, change.mean), logit
 
     def step(self, obs: Tensor, action: Tensor, sample: bool = False, rng: torch.Generator | None = None) -> Outcome:
         x = self.inputs(obs, action)

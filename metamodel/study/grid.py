@@ -19,7 +19,8 @@ from ..seeds import seed_for
 from ..storage import read_json
 
 MAX_CELLS = 2000
-PLACES = ("env", "split", "seed")  # these say where a variant is measured; every other setting tells variants apart
+# These say where a variant is measured; every other setting tells variants apart.
+PLACES = ("env", "split", "seed", "replicate")
 # How deep a setting's own value nests lists. One level more makes a list of alternatives.
 LIST_DEPTHS: dict[tuple[str, ...], int] = {
     ("evaluation", "planners"): 1,
@@ -122,6 +123,8 @@ def _config(path: Path, base: Table, chosen: dict[Key, Any]) -> Config:
     for key, value in chosen.items():
         if key == ("data",) and isinstance(value, str) and value:
             value = str(path.parent / Path(value).expanduser())
+        if key == ("replicate",):
+            key, value = (), {"seed": value, "collect": {"seed": value}, "tasks": {"seed": value}}
         for name in reversed(key):
             value = {name: value}
         tables.append(value)

@@ -10,8 +10,8 @@ from ..data.logs import Logs, Transitions, draw_rows
 from ..data.sampler import PolicySampler
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
+from ..planners.actor_critic import ActorCritic
 from ..planners.dyna import imagine
-from ..planners.policy import ActorCritic
 from ..planners.sac import Batch
 
 CANDIDATES, SCORED_ROWS = 160, 24  # episodes, and rows of each, searched for behaviour that suits a task

@@ -17,7 +17,7 @@ from ..methods.registry import find_objective
 from ..model.correction import CorrectionPrior
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
-from ..planners.policy import ActorCritic
+from ..planners.actor_critic import ActorCritic
 from ..progress import Progress
 from ..seeds import torch_rng
 from ..storage import Tensors

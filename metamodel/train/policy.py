@@ -19,8 +19,9 @@ from ..config import PolicySettings
 from ..data.logs import Logs
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
+from ..planners.actor_critic import ActorCritic
 from ..planners.dyna import learn_from
-from ..planners.policy import ActorCritic, Policy
+from ..planners.policy import Policy
 from ..planners.sac import BRAC, SAC, Batch
 from ..seeds import torch_rng
 from .experience import Experience
@@ -66,7 +67,7 @@ def learn_policy(
         now = _at(settings, looseness)
         learner.settings, pool = now.learner, _pool(experience, net, now, len(steps), generator)
         metrics = {"critic_loss": learn_from(learner, Batch.join(pool), steps, ends[rung], generator, first)}
-        metrics["value"] = net.value(pool[0].obs[:1024], pool[0].task[:1024]).mean().item()
+        metrics["value"] = Policy([net], pool[0].task[:1024]).value(pool[0].obs[:1024, None]).mean().item()
         if len(ends) > 1 and steps.stop == ends[rung]:
             metrics["kept"] = float(not rung or _earns_more(net, kept.net, experience, settings, generator))
             if metrics["kept"]:
