@@ -4,7 +4,7 @@
 # make lint                             ruff and mypy
 # make bench                            the benchmarks, on the run that `make train` leaves
 # make experts                          the behaviour policies and oracles that ship in the package; ARGS name families
-# make pretrained                       the model that ships in the package, from that run
+# make pretrained                       the models that ship in the package: the first runs of the study `default`
 
 PYTHON ?= python3
 ARGS =
@@ -12,6 +12,8 @@ ARGS =
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 INSTALL := $(PIP) install --constraint constraints.txt
+PRETRAINED := hopper_param pendulum cheetah_crippled
+FIRST_SEEDS := --seed 101 --set collect.seed=101 --set tasks.seed=101
 
 .PHONY: train test lint bench experts pretrained
 .NOTPARALLEL:
@@ -28,8 +30,11 @@ bench: .venv/test.stamp train
 experts: .venv/test.stamp
 	$(BIN)/python results/ship_experts.py $(ARGS)
 
-pretrained: train
-	$(BIN)/python results/ship_model.py
+pretrained: .venv/train.stamp
+	for env in $(PRETRAINED); do \
+		$(BIN)/metamodel train --env $$env --out runs/pretrained/$$env $(FIRST_SEEDS) || exit; \
+	done
+	$(BIN)/python results/ship_model.py $(PRETRAINED:%=runs/pretrained/%)
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .

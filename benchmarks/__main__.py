@@ -14,8 +14,9 @@ import tyro
 import metamodel
 from metamodel.collect.dataset import Dataset
 from metamodel.storage import write_json
+from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, robot, simulators, trained
+from . import adapting, ensemble, fitting, growth, release, robot, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -38,13 +39,13 @@ def main(
         suffix: Added to their names there, to keep those of several runs apart.
     """
     place = torch.device(device)
-    of_a_run = [trained.deciding, trained.precision, trained.spreading, trained.lending, fitting.fitting]
-    of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing]
+    of_a_run = [trained.planning, trained.precision, trained.practising, trained.lending, fitting.fitting]
+    of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing, growth.growing]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
-        **dict.fromkeys((simulators.simulating, robot.husky), tuple),
+        **dict.fromkeys((simulators.simulating, robot.husky, release.deciding), tuple),
         **dict.fromkeys(of_a_run, partial(_open, run)),
-        growth.growing: lambda: _open(run)[1:],
+        release.whole_run: lambda: (Path("runs/beside-release"),),
     }
     if unknown := {*only} - {benchmark.__name__ for benchmark in suite}:
         raise SystemExit(f"error: no benchmark is named {min(unknown)}")
@@ -60,7 +61,7 @@ def main(
         are_means = all(isinstance(figure, Mean) for figure in figures.values())
         if out:
             stored = json.loads(out.read_text()) if out.exists() else {}
-            entry = {"title": benchmark.__doc__, "means": are_means, "figures": rounded}
+            entry = {"title": benchmark.__doc__, "means": are_means, "commit": source_version(), "figures": rounded}
             write_json(out, stored | {benchmark.__name__ + suffix: entry})
 
 

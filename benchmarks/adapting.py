@@ -23,7 +23,7 @@ from metamodel.eval.trials import CONTEXT_LENGTHS, Trial, gather, play
 from metamodel.meta_model import MetaModel
 from metamodel.seeds import torch_rng
 
-from .timing import Figure, Figures, Mean, beside, in_turn
+from .timing import Figure, Figures, Mean, in_turn
 
 CHANGE_AT, CALM_EPISODES = 50, 5
 
@@ -94,7 +94,7 @@ def changing(model: MetaModel, dataset: Dataset) -> Figures:
 
 @torch.no_grad()
 def costing(model: MetaModel, dataset: Dataset) -> Figures:
-    """On one thread: `condition` on 200 rows, `observe` over 1,000, and practice for a reversed motor"""
+    """On one thread: `condition` on 200 rows, and `observe` over 1,000"""
     torch.set_num_threads(1)
     trial = _trial(model, dataset, "behavior_ood")
     rows, seconds = trial.long_contexts()[0], []
@@ -106,16 +106,7 @@ def costing(model: MetaModel, dataset: Dataset) -> Figures:
         for step in zip(*columns, strict=True):
             agent.observe(*step)
         seconds.append((perf_counter() - start) / rows.size)
-    figures["observe, ms on average"] = Figure.of([1e3 * each for each in seconds])
-
-    trial = replace(trial, family=with_motor_fault(trial.family, {0: -1.0}))
-    estimates, pilot, seconds = [*map(model.infer, gather(trial)[0])], model.pilot(), defaultdict(list)
-    for name, batches in (("one task at a time", [[each] for each in estimates[:3]]), ("10 at once", [estimates])):
-        start = perf_counter()
-        for batch in batches:
-            pilot.controllers(batch, range(len(batch)), quiet=True)
-        seconds[name].append((perf_counter() - start) / sum(map(len, batches)))
-    return figures | {f"practice a task, {name}": each for name, each in beside("one task at a time", seconds).items()}
+    return figures | {"observe, ms on average": Figure.of([1e3 * each for each in seconds])}
 
 
 def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:
@@ -125,7 +116,7 @@ def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:
 def _returns(model: MetaModel, trial: Trial, estimates: Sequence[TaskEstimate]) -> Tensor:
     pilot = model.pilot()
     controllers = pilot.controllers(estimates, trial.seeds("adapt"), quiet=True)
-    agent = pilot.planner(None, pilot.dynamics(estimates), controllers, trial.seed)
+    agent = pilot.agent(model.default_planner, estimates, controllers, trial.seed)
     return returns(play(agent, Simulators(trial.family, trial.tasks), trial.seeds(0)))
 
 

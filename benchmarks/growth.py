@@ -1,45 +1,48 @@
-"""How time and memory grow with the number of tasks and with the data. Each size runs in a process of its own."""
+"""How time and memory grow with ten times the tasks, the data or the context."""
 
-import json
-import os
-import subprocess
-import sys
-import time
+import warnings
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import torch
 
 from metamodel.collect.dataset import Dataset
+from metamodel.data.logs import Transitions
+from metamodel.meta_model import MetaModel, OutOfDepthWarning
 
-from .timing import Figure, Figures
+from .processes import measure
+from .timing import Figure, Figures, in_turn
 
 # The learning stages do a fixed number of updates, so short ones show any growth more clearly.
-SHORT = ("model.probe_updates=200", "model.updates=1000", "policy.updates=2000")
+SHORT = ("model.probe_updates=100", "model.updates=300", "policy.updates=600")
 
 
-def growing(dataset: Dataset) -> Figures:
-    """`train --data` on the run's logs, and on ten copies of each task, with short learning stages; one run each"""
-    figures = {}
-    for copies in (1, 10):
+def growing(model: MetaModel, dataset: Dataset) -> Figures:
+    """`train --data` on the hopper's logs with short learning stages, one run each; and `condition`"""
+    tasks, figures = dataset.logs.tasks(), {}
+    longer = [Transitions.join([task] * 10) for task in tasks]
+    for label, logs in {"the logs": tasks, "10 x the tasks": tasks * 10, "10 x each task's rows": longer}.items():
         with TemporaryDirectory() as name:
-            data, out, label = Path(name) / "data", Path(name) / "run", f"{copies * dataset.logs.task_count} tasks"
-            data.mkdir()
-            for index, task in enumerate(dataset.logs.tasks() * copies):
+            (data := Path(name) / "data").mkdir()
+            for index, task in enumerate(logs):
                 np.savez(data / f"task{index}.npz", **{key: column.numpy() for key, column in task._asdict().items()})
-            settings = [word for setting in SHORT for word in ("--set", setting)]
-            seconds, peak = _measure("train", "--data", str(data), "--out", str(out), "--workers", "0", *settings)
-            stages = json.loads((out / "results.json").read_text())["seconds"]
-            measured = {"data, MB": sum(path.stat().st_size for path in data.iterdir()) / 1e6, "peak memory, MB": peak}
-            measured |= {"in all, s": seconds} | {f"{stage}, s": value for stage, value in stages.items()}
-            figures |= {f"{label}: {key}": Figure.of([value]) for key, value in measured.items()}
+            flags = f"--data={data}", f"--out={name}/run", "--workers=0", *(f"--set={each}" for each in SHORT)
+            seconds, peak = measure("-m", "metamodel", "train", *flags)
+            size = sum(path.stat().st_size for path in data.iterdir()) / 1e6
+        figures |= {f"{label}: {key}": Figure.of([x]) for key, x in (("MB", size), ("s", seconds), ("peak MB", peak))}
+
+    warnings.simplefilter("ignore", OutOfDepthWarning)
+    for rows in (200, 2_000, 20_000):
+        condition = partial(model.condition, *longer[0].rows(slice(-rows, None))[:4])
+        figures[f"a context of {rows:,} rows: s"] = Figure.of(in_turn({"": condition}, rounds=3)[""])
+        figures[f"a context of {rows:,} rows: peak MB"] = Figure.of([_peak_of_tensors(condition)])
     return figures
 
 
-def _measure(*words: str) -> tuple[float, float]:
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "metamodel", *words], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"metamodel {' '.join(words)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+def _peak_of_tensors(work: partial) -> float:
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = sorted(profile.events(), key=lambda event: event.time_range.start)
+    return np.cumsum([event.self_cpu_memory_usage for event in events]).max() / 1e6

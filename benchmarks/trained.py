@@ -1,11 +1,10 @@
-"""What needs a trained run: decisions beside PETS, other libraries' planners, bfloat16, and Ray's scaling."""
+"""What needs a trained run: decisions beside PETS, other libraries' planners, bfloat16, and practice on workers."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -14,18 +13,18 @@ from mbrl.planning import create_trajectory_optim_agent_for_model
 from omegaconf import OmegaConf
 
 from metamodel.adapt.guided import GuidedDynamics
+from metamodel.adapt.inference import TaskEstimate
 from metamodel.adapters.mbrl import ModelEnv
 from metamodel.adapters.pytorch_mppi import MPPI
 from metamodel.collect.dataset import Dataset
 from metamodel.collect.simulators import Simulators, returns
-from metamodel.config_files import overlay
-from metamodel.eval.protocol import evaluate, trials
-from metamodel.eval.trials import Trial, gather, with_context
+from metamodel.envs import with_motor_fault
+from metamodel.eval.protocol import trials
+from metamodel.eval.trials import gather, with_context
 from metamodel.meta_model import MetaModel
-from metamodel.run.folder import Run
 from metamodel.workers import open_workers
 
-from .timing import Figure, Figures, Mean, beside
+from .timing import Figures, Mean, beside, in_turn
 
 # mbrl-lib's examples/conf/overrides/pets_hopper.yaml and algorithm/pets.yaml.
 PETS_PARTICLES = 20
@@ -52,32 +51,17 @@ LENT_OPTIMISERS = {
     "ICEM": LENT_CEM | {"population_decay_factor": 1.25, "colored_noise_exponent": 2.0, "keep_elite_frac": 0.3},
     "MPPI": {"num_iterations": 1, "gamma": 5.0, "sigma": 0.01, "beta": 0.9},
 }
-PETS_TASKS = 3  # an episode takes it minutes
+ALONE = 6  # of the tasks are timed one at a time
 
 
 @torch.no_grad()
-def deciding(model: MetaModel, dataset: Dataset) -> Figures:
-    """One decision, and the return of one episode in each of 3 in-range tasks, beside PETS on our model"""
-    trial = trials(dataset, "iid", model.config.seed)[0]
-    seconds: dict[str, list[float]] = {}
-    scores: dict[str, list[float]] = {}
-    for task, context, seed in zip(trial.tasks[:PETS_TASKS], gather(trial)[0], trial.seeds(0), strict=False):
-        dynamics = model.dynamics([model.infer(context)])
-        torch.manual_seed(seed)
-        pets = create_trajectory_optim_agent_for_model(ModelEnv(dynamics), OmegaConf.create(PETS), PETS_PARTICLES)
-        for name, agent in {"PETS": pets, model.default_planner: model.agent(dynamics)}.items():
-            taken: list[float] = []
-
-            def act(obs: torch.Tensor, agent=agent, taken=taken) -> torch.Tensor:
-                start, action = time.perf_counter(), agent.act(obs[0].numpy())
-                taken.append(time.perf_counter() - start)
-                return torch.tensor(action[None], dtype=torch.float32)
-
-            scores.setdefault(name, []).append(
-                returns(Simulators(trial.family, task[None]).episodes(act, [seed])).item()
-            )
-            seconds.setdefault(name, []).append(median(taken))
-    return beside("PETS", seconds) | {f"{name}, return": Figure.of(some) for name, some in scores.items()}
+def planning(model: MetaModel, dataset: Dataset) -> Figures:
+    """One decision of the default planner, beside PETS on our model with mbrl-lib's settings for its hopper"""
+    context = gather(trials(dataset, "iid", model.config.seed)[0])[0][0]
+    dynamics, obs = model.dynamics([model.infer(context)]), context.obs[50].numpy()
+    pets = create_trajectory_optim_agent_for_model(ModelEnv(dynamics), OmegaConf.create(PETS), PETS_PARTICLES)
+    agents = {"PETS": pets, model.default_planner: model.agent(dynamics)}
+    return beside("PETS", in_turn({name: partial(agent.act, obs) for name, agent in agents.items()}, rounds=3, calls=3))
 
 
 @torch.no_grad()
@@ -108,44 +92,46 @@ def _lent(guided: GuidedDynamics, plan: Callable, obs: torch.Tensor) -> torch.Te
 
 
 def precision(model: MetaModel, dataset: Dataset) -> Figures:
-    """The same weights in both precisions: means over the 20 in-range tasks, for each of 3 evaluation seeds"""
-    means: dict[str, list[float]] = {}
+    """The same weights in both precisions, in 10 in-range tasks"""
+    figures = {}
     for name in ("bfloat16", "float32"):
-        for seed in range(3):
-            # Forced, so that a CPU without native bfloat16 emulates it.
-            with patch("metamodel.planners.networks.fast_dtype", return_value=getattr(torch, name)):
-                records = [r for trial in trials(dataset, "iid", seed) for r in with_context(model, trial, ["guided"])]
-            measures = {
-                "one-step error": [record["error"] for record in records],
-                "20-step error": [record["multi_step_errors"][-1] for record in records],
-                "guided return": [record["returns"]["guided"] for record in records],
-            }
-            for measure, values in measures.items():
-                means.setdefault(f"{name}, {measure}", []).append(fmean(values))
-    return {name: Figure.of(values) for name, values in means.items()}
+        # Forced, so that a CPU without native bfloat16 emulates it.
+        with patch("metamodel.planners.networks.fast_dtype", return_value=getattr(torch, name)):
+            records = with_context(model, trials(dataset, "iid", model.config.seed)[0], ["guided"])
+        figures[f"{name}, one-step error"] = Mean.of([record["error"] for record in records])
+        figures[f"{name}, guided return"] = Mean.of([record["returns"]["guided"] for record in records])
+    return figures
 
 
-def spreading(model: MetaModel, dataset: Dataset) -> Figures:
-    """Evaluation of the default planner under all conditions, on Ray workers that have started"""
-    config = overlay(model.config, {"evaluation": {"few_shot": False, "episodes": 0}})
-    model, seconds = replace(model, config=config), {"1 worker": [], "2 workers": []}
-    trial = trials(dataset, "validation", config.seed)[0]
-    for _ in range(3):
-        for count, taken in enumerate(seconds.values(), start=1):
-            with open_workers(count) as workers, TemporaryDirectory() as meeting:
-                for index in range(count):
-                    workers.submit(f"start {index}", _warm_up, model, trial, Path(meeting) / str(index), count)
-                list(workers.results())
-                with TemporaryDirectory() as folder:
-                    start = time.perf_counter()
-                    evaluate(Run(Path(folder), config, quiet=True), model, dataset, workers, [model.default_planner])
-                    taken.append(time.perf_counter() - start)
-    return beside("1 worker", seconds)
+@torch.no_grad()
+def practising(model: MetaModel, dataset: Dataset) -> Figures:
+    """Practice for a reversed motor, per task: 6 tasks one at a time, and 20 as the evaluation runs them; one run"""
+    batches = [
+        [*map(model.infer, gather(replace(trial, family=with_motor_fault(trial.family, {0: -1.0})))[0])]
+        for trial in trials(dataset, "behavior_ood", model.config.seed)
+    ]
+    start = time.perf_counter()
+    for estimate in batches[0][:ALONE]:
+        _practise(model, [estimate])
+    seconds = {"one at a time": [(time.perf_counter() - start) / ALONE]}
+    with open_workers(2) as workers, TemporaryDirectory() as meeting:
+        for index in range(2):
+            workers.submit(f"start {index}", _warm_up, model, Path(meeting) / str(index), 2)
+        list(workers.results())
+        start = time.perf_counter()
+        for index, batch in enumerate(batches):
+            workers.submit(f"batch {index}", _practise, model, batch)
+        list(workers.results())
+        seconds["10 at once on each of 2 workers"] = [(time.perf_counter() - start) / sum(map(len, batches))]
+    return beside("one at a time", seconds)
 
 
-def _warm_up(model: MetaModel, trial: Trial, mark: Path, count: int) -> None:
-    """Imports and first calls. It waits for the other such jobs, or one worker might take them all."""
-    with_context(model, trial, ["policy"])
+def _practise(model: MetaModel, estimates: Sequence[TaskEstimate]) -> None:
+    model.pilot().controllers(estimates, range(len(estimates)), quiet=True)
+
+
+def _warm_up(model: MetaModel, mark: Path, count: int) -> None:
+    """Unpacking the model imports all that it needs. It waits for the other such jobs, or one worker might take all."""
     mark.touch()
     while len([*mark.parent.iterdir()]) < count:
         time.sleep(0.05)

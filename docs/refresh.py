@@ -1,22 +1,31 @@
-"""`python docs/refresh.py` rewrites the docs' tables and the README's plot from results/.
+"""`python docs/refresh.py` rewrites every table in the docs from results/.
 
-A page asks for a table with `<!-- table: STUDY SHEET -->` or `<!-- table: benchmarks NAME -->`, up to `<!-- end -->`.
+A page asks for one with `<!-- table: SOURCE NAME -->`, up to `<!-- end -->`. SOURCE is a study, or several joined
+by +, and NAME one of its sheets; or `benchmarks` and a benchmark; or `all`, and `headline` or `progress`.
 """
 
 import re
 from pathlib import Path
+from statistics import fmean
 
 from metamodel.report.exports import as_markdown
-from metamodel.report.study_cells import by_family, read_groups
-from metamodel.report.study_plots import curves_figure
-from metamodel.report.study_tables import SHEETS
+from metamodel.report.study_cells import STUDY_FILE, Group, by_family, read_groups
+from metamodel.report.study_tables import SHEETS, mean_text
 from metamodel.report.tables import Sheet
 from metamodel.storage import read_json
+from metamodel.study.grid import read_study
 
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGES = ROOT / "results", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TABLE = re.compile(r"(<!-- table: (\S+) (\S+) -->\n).*?(<!-- end -->)", re.S)
-PLOTTED = "ant_dir"
+HEADLINE = {
+    "cheetah_crippled": "loses a motor that it never lost in training",
+    "pendulum": "is much lighter and longer, or heavier and shorter",
+    "hopper_param": "has more extreme masses or frictions",
+    "cheetah_mass": "is much lighter or heavier",
+    "cheetah_vel": "must run faster than ever",
+    "ant_dir": "must head the other way",
+}
 
 
 def refreshed(page: str) -> str:
@@ -24,17 +33,56 @@ def refreshed(page: str) -> str:
 
 
 def _sheet(source: str, name: str) -> Sheet:
-    if source != "benchmarks":
-        return SHEETS[name]([group for group in read_groups(RESULTS / source) if group.results])
+    if source == "all":
+        return {"headline": _headline, "progress": _progress}[name]()
+    return _benchmark(name) if source == "benchmarks" else SHEETS[name](_groups(source))
+
+
+def _groups(studies: str) -> list[Group]:
+    folders = [RESULTS / name for name in studies.split("+") if (RESULTS / name).exists()]
+    groups = [group for folder in folders for group in read_groups(folder) if group.results]
+    return [group for some in by_family(groups).values() for group in some]
+
+
+def _headline() -> Sheet:
+    rows, families = [], by_family(_groups("default+methods"))
+    for family in (name for name in HEADLINE if name in families):
+        ours, *others = families[family]
+        condition = "task_ood_extreme" if family == "pendulum" else "task_ood"
+        # Only a baseline that was tested on the tasks of all our runs can stand beside them.
+        baselines = [g for g in others if g.variant != "no symmetries" and ours.same_tasks(g).any(1).all()]
+        best = max(baselines, key=lambda group: fmean(row["return"] for row in group.rows(condition)), default=None)
+        rival = f"{mean_text(best.rows(condition), 'return')} ({best.cells[0]['method']})" if best else "-"
+        figures = [mean_text(ours.rows(condition), key) for key in ("return", "no_context_return", "oracle_return")]
+        rows.append([family, HEADLINE[family], str(len(ours.results)), *figures[:2], rival, figures[2]])
+    headers = ["family", "the new robot", "runs", "ours", "no context", "best baseline", "oracle"]
+    note = "Return after one episode in the new task. With several runs, ± is half the 95% interval."
+    return Sheet("Out of range", headers, 2, rows, note)
+
+
+def _progress() -> Sheet:
+    rows = []
+    for path in sorted((ROOT / "configs" / "studies").glob("*.toml")):
+        stored = RESULTS / path.stem / STUDY_FILE
+        results = read_json(stored)["results"].values() if stored.exists() else []
+        commits = ", ".join(sorted({result["commit"] for result in results})) or "-"
+        study = read_study(path)
+        rows.append([path.stem, study.title, commits, str(len(results)), str(len(study.cells))])
+    return Sheet("Studies", ["study", "subject", "commit", "runs done", "runs planned"], 3, rows, "")
+
+
+def _benchmark(name: str) -> Sheet:
     stored = read_json(RESULTS / "benchmarks.json")[name]
-    note, figures = stored["title"].replace("`", "") + ".", stored["figures"].items()
-    if stored.get("means"):
+    note, figures = f"{stored['title'].replace('`', '')}. Commit {stored['commit']}.", stored["figures"].items()
+    if stored["means"]:
         rows = [[label, _short(mean), f"{float(f'{high - mean:.2g}'):g}"] for label, (mean, _, high) in figures]
         return Sheet(name, ["", "mean", "standard error"], 1, rows, note)
     rows = [
         [label, _short(median), f"{_short(low)} to {_short(high)}" * (low != high)]
         for label, (median, low, high) in figures
     ]
+    if not any(row[2] for row in rows):
+        return Sheet(name, ["", "measured"], 1, [row[:2] for row in rows], note)
     return Sheet(name, ["", "median", "range"], 1, rows, note)
 
 
@@ -45,8 +93,3 @@ def _short(value: float) -> str:
 if __name__ == "__main__":
     for path in PAGES:
         path.write_text(refreshed(path.read_text(encoding="utf-8")), encoding="utf-8")
-    figure = curves_figure(by_family(read_groups(RESULTS / "default"))[PLOTTED])
-    assert figure is not None
-    figure.set_size_inches(9, 3.2)
-    figure.axes[0].set_ylim(bottom=0)  # where random actions are
-    figure.savefig(ROOT / "docs" / "extrapolation.png", dpi=100)

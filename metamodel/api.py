@@ -16,7 +16,7 @@ from .planners.checks import torch_defaults, usable_device
 
 @torch_defaults()
 def load(path: str | os.PathLike, device: torch.device | str = "cpu") -> Trained:
-    """The model of a finished run, or by its name one that ships in the package: `hopper_param`."""
+    """The model of a finished run, or one that ships: `hopper_param`, `pendulum` or `cheetah_crippled`."""
     shipped = Path(str(files("metamodel.configs") / "pretrained")) / f"{path}.safetensors"
     is_name = isinstance(path, str) and path.isidentifier() and not Path(path, "config.toml").exists()
     return load_trained(shipped if is_name and shipped.exists() else _path("path", path), usable_device(device))

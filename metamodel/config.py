@@ -88,6 +88,9 @@ class ModelSettings:
     depth: Count = 4
     z_size: Count = 16
     encoder_width: Count = 64
+    signed_reward: bool = False
+    """The encoder sees the reward about 0 and not about its mean, and as large as all its other inputs together. It
+    then leans less on behaviour. On in model-free runs, where no fit follows to put z right."""
     tasks_per_batch: Annotated[int, (2, inf)] = 16
     rows_per_task: Count = 24
     """Transitions of each task that each member predicts in an update."""

@@ -36,6 +36,7 @@ SINCE_VERSION_1: Table = TRAINED | {
     "level_off": False,
     "columns": asdict(ColumnSettings()),
     "tasks": {"further": {}},
+    "model": {"signed_reward": False},
     "policy": {"rungs": 1, "first_cloning": 300.0},
     "adapt": {"correct": True, "changes": True},
     "evaluation": {"controls": True},
@@ -109,7 +110,8 @@ def build_config(*tables: Table) -> Config:
     when, trains = family.pop("when", {}), _trains_collector(asked, tables)
     tables = (*tables, TRAINED) if trains else tables
     cases = {"trained": trains, "paper_split": asked.split == "paper", "model_free": asked.model_free}
-    base = {"policy": MODEL_FREE_POLICY["trained" if trains else "shipped"]} if asked.model_free else {}
+    held = MODEL_FREE_POLICY["trained" if trains else "shipped"]
+    base = {"model": {"signed_reward": True}, "policy": held} if asked.model_free else {}
     config = overlay(Config(), _shipped("version-1", "defaults") if is_old else base, family)
     config = overlay(config, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {})
     config = overlay(config, *(when.get(case, {}) for case, holds in cases.items() if holds))

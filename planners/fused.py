@@ -27,7 +27,7 @@ class Network:
 
     def __init__(self, hidden: Sequence[Layer], last: Layer) -> None:
         self.dtype, self.width = hidden[0][0].dtype, hidden[-1][0].shape[-1]
-        layers = [*((*layer, "swish") for layer in hidden), (*(part.to(self.dtype) for part in last), "none")]
+        layers = [*((*layer, "swish") for layer in hidden), (last[0].to(self.dtype), last[1].to(self.dtype), "none")]
         self.members = [
             [(_packed(weight[member]), bias[member, 0], activation) for weight, bias, activation in layers]
             for member in range(len(last[0]))

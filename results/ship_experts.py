@@ -20,8 +20,9 @@ from metamodel.collect.benchmark import FULL_SCALE_FEATURES, scaled_features, sh
 from metamodel.collect.replay import Replay
 from metamodel.collect.sac import fit_obs_scaler, new_behaviour_policy
 from metamodel.collect.shipped import CHECKPOINTS, ORACLE_CHECKPOINTS, WIDTH, expert_path, read_checkpoints
-from metamodel.collect.simulators import Simulators, random_actions, stack_steps
+from metamodel.collect.simulators import Simulators, random_actions
 from metamodel.config_files import overlay
+from metamodel.data.logs import Transitions
 from metamodel.envs import Family
 from metamodel.envs.registry import find_family
 from metamodel.envs.tasks import draw_tasks
@@ -101,7 +102,7 @@ def train(family: Family, within: str, recipe: Recipe, start: Tensors) -> Iterat
         simulators, features = draw(recipe.num_envs)
         replay.set_tasks(features)
         for age in range(ROUND, length + 1, ROUND):
-            steps = stack_steps([advance(simulators, features) for _ in range(ROUND)])
+            steps = Transitions.stack([advance(simulators, features) for _ in range(ROUND)])
             steps.truncated[:, -1] |= age + ROUND > length
             replay.add(steps)
             if replay.added < WARM_UP:

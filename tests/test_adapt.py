@@ -195,8 +195,9 @@ def test_an_agent_acts_for_the_users_own_reward_and_exports_its_policy(point_mod
 def test_guided_lends_the_policy_and_its_critic_to_another_planner(point_model, point_dynamics):
     guided, obs = point_model.guided(point_dynamics), np.array([0.4, -0.4], np.float32)
     assert guided.action(obs, [0, 0]) == approx(point_model.agent(point_dynamics, "policy").act(obs), abs=1e-5)
-    towards, away = guided.step(GOAL, [[0.0, 0.0], [1.0, 1.0]]).reward
-    plain = point_dynamics.step(GOAL, guided.action(GOAL, [[0.0, 0.0], [1.0, 1.0]])).reward
+    offsets = [[0.0, 0.0], [2.0, -2.0]]
+    towards, away = guided.step(obs, offsets).reward
+    plain = point_dynamics.step(obs, guided.action(obs, offsets)).reward
     assert towards - away > plain[0] - plain[1] > 0  # the critic adds what the way back will cost
 
     torch.manual_seed(0)

@@ -1,12 +1,16 @@
 """The ensemble's step: folding z into the weights, batching tasks and fusing layers change nothing."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from metamodel.adapt.dynamics import TaskDynamics
+from metamodel.adapt.inference import TaskEstimate
 from metamodel.config import ModelSettings
 from metamodel.data.logs import Transitions
+from metamodel.model.correction import Correction
 from metamodel.model.domain import Domain
 from metamodel.model.world import Structure, WorldModel
 
@@ -52,3 +56,32 @@ def test_a_move_to_another_device_reaches_the_step():
     generator = torch.Generator().manual_seed(0)
     dynamics = TaskDynamics(untrained(Structure("gain", "goal"), generator), torch.ones(1, 3)).to("meta")
     assert dynamics.step(torch.zeros(3, 4), torch.zeros(3, 2)).next_obs.is_meta
+
+
+@pytest.mark.parametrize("reward", [None, lambda obs, action, next_obs: (obs + next_obs)[..., 0] * action[..., 1]])
+@pytest.mark.parametrize("symmetry", [0, 1])
+def test_a_path_is_its_steps_one_by_one(reward, symmetry):
+    generator = torch.Generator().manual_seed(0)
+    world, z = untrained(Structure("gain", "weights"), generator), torch.randn(2, 3, generator=generator)
+    domain = world.domain
+    domain.obs_maps, domain.action_maps = (torch.stack([torch.eye(n), torch.eye(n).roll(1, 0)]) for n in (4, 2))
+    domain.alive_low[0] = 8
+    correction = Correction.none(world)
+    correction = correction._replace(motors=correction.motors / 2, weights=correction.weights + 0.01)
+    estimate = TaskEstimate(z[0], False, None, None, correction, symmetry=symmetry)
+    dynamics = TaskDynamics(world, z, [estimate] * 2, reward)
+    obs, actions = 3 * torch.randn(2, 9, 4, generator=generator), torch.randn(3, 2, 9, 2, generator=generator)
+
+    path = dynamics.follow(obs, lambda step, _: actions[step], 3)
+    assert path.terminated.any() and not path.terminated.all()
+    for index, action in enumerate(actions):
+        step = dynamics.step(obs, action)
+        assert_close([part[index] for part in path], step[:3], atol=1e-3, rtol=1e-4)
+        obs = step.next_obs
+
+
+def test_a_copy_can_be_made_after_a_large_step():
+    generator = torch.Generator().manual_seed(0)
+    dynamics = TaskDynamics(untrained(Structure("gain", "goal"), generator), torch.ones(1, 3))
+    obs, action = torch.randn(400, 4, generator=generator), torch.zeros(2)
+    assert_close(dynamics.step(obs, action), deepcopy(dynamics).step(obs, action))

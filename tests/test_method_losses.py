@@ -22,6 +22,8 @@ from metamodel.model.domain import Domain
 from metamodel.planners.actor_critic import ActorCritic
 from metamodel.planners.sac import BRAC, SAC, Batch, dual_kl
 from metamodel.planners.settings import LearnerSettings
+from metamodel.run.folder import Run
+from metamodel.train.model_free import learn_encoder
 
 FOCAL_AT_ZERO = 0.001**0.5 + 10
 
@@ -134,3 +136,28 @@ def test_representation_measures():
     z = np.random.default_rng(0).normal(size=(40, 3))
     predicted = linear_probe(z, 2 * z[:, :1] + 1, np.arange(40), np.array([[3.0, 9, 9]]))
     assert predicted.item() == approx(7, abs=0.02)
+
+
+def test_a_signed_reward_tells_the_task_under_the_other_tasks_behaviour(tmp_path):
+    """Each task's log mostly runs its own way, and is paid its speed in that direction."""
+    generator = rng()
+
+    def episodes(direction, speeds):
+        obs = torch.randn(len(speeds), 20, 8, generator=generator)
+        obs[..., 0] = 0.5 * obs[..., 0] + torch.tensor(speeds)[:, None]
+        obs, ends = obs.flatten(0, 1), torch.arange(20 * len(speeds)) % 20 == 19
+        return Transitions(obs, obs[:, 1:2], direction * obs[:, 0], obs.roll(1, 1), torch.zeros_like(ends), ends)
+
+    logs = Logs.of([episodes(sign, [-1.0, 1.0, *[7.0 * sign] * 6] * 5) for sign in (-1, 1)])
+    domain = Domain.of(logs.data, generator)
+
+    def is_right(signed):
+        config = overlay(Config(), {"model": {"signed_reward": signed, "updates": 300, "context_rows": 8}})
+        encoder = learn_encoder(Run(tmp_path / str(signed), config, quiet=True), OBJECTIVES["focal"], domain, logs)
+        anchors = torch.stack([encoder(domain, task) for task in logs.tasks()])
+        shifted = torch.stack([encoder(domain, episodes(sign, [-7.0 * sign])) for sign in (-1, 1)])
+        return torch.cdist(shifted, anchors).argmin(1).tolist() == [0, 1]
+
+    for signed in (False, True):
+        (tmp_path / str(signed)).mkdir()
+        assert is_right(signed) == signed

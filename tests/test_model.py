@@ -133,6 +133,9 @@ def test_a_reward_is_not_taken_for_shared_where_behaviour_gives_the_task_away():
     errors = probe_errors(Domain.of(logs.data, generator), Sampler(logs, 0.1), 400, generator, lambda _: None)
     assert choose_structure(errors).reward == "weights"
     assert choose_structure(errors | {"reward": dict.fromkeys(errors["reward"], 0.02)}).reward == "weights"
+    # From `reach`, whose reward is flat near the goal. Every form is nearly right there, but only a goal extrapolates.
+    flat = {"shared": 0.0168, "weights": 0.0138, "goal": 0.0088, "free": 0.0074}
+    assert choose_structure(errors | {"reward": flat}).reward == "goal"
 
 
 def test_distance_is_from_the_hull_of_the_training_tasks():

@@ -155,3 +155,15 @@ def test_each_net_of_a_team_learns_from_its_own_rows_alone():
     learn_from(SAC(team, LearnerSettings(32, learning_rate=1e-2)), pool, range(400), 400, generator)
     team.hand_back()
     assert [net.act(zeros[0, :1], zeros[0, :1]).item() for net in nets] == pytest.approx(best.tolist(), abs=0.15)
+
+
+def test_policies_side_by_side_act_and_value_as_each_does_alone():
+    generator = rng()
+    nets, tasks = [ActorCritic(3, 2, 2, 8, generator) for _ in range(3)], torch.randn(3, 2, generator=generator)
+    nets[1].reward_scale.fill_(5)
+    obs, together = torch.randn(2, 3, 4, 3, generator=generator), Policy(nets, tasks)
+    for task, net in enumerate(nets):
+        state = net.state(obs[:, task], tasks[task].expand(2, 4, -1))
+        mode = net.gaussian(state)[0].tanh()
+        torch.testing.assert_close(together.action(obs)[:, task], mode)
+        torch.testing.assert_close(together.value(obs)[:, task], net.q(state, mode).amin(0) * net.reward_scale)

@@ -13,11 +13,15 @@ from small_runs import SMALL, command, outcome, refusal, small_run
 
 from metamodel.errors import MetamodelError
 from metamodel.report.statistics import interquartile_mean, mean_over_seeds, probability_of_improvement
+from metamodel.report.study_cells import Group
+from metamodel.report.study_plots import curves_figure
 from metamodel.study import running
 from metamodel.study.grid import read_study
+from metamodel.study.source import source_version
 from metamodel.train import rounds
 from metamodel.workers.launcher import loopback_cluster
 
+CONDITIONS = ("iid", "behavior_ood", "task_ood")
 NAME = r"=<b>50% & $x_1$|\input{a}"
 
 
@@ -54,8 +58,9 @@ def test_lists_are_alternatives_and_grids_add_up(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs" / "studies").glob("*.toml")), ids=lambda path: path.stem)
-def test_shipped_studies_have_three_seeds(path):
-    assert {cell.config.seed for cell in read_study(path).cells} == {0, 1, 2}
+def test_each_run_of_a_shipped_study_has_data_and_tasks_of_its_own(path):
+    seeds = {(each.seed, each.collect.seed, each.tasks.seed) for each in (c.config for c in read_study(path).cells)}
+    assert len(seeds) >= 3 and all(len({*three}) == 1 for three in seeds)
 
 
 @pytest.mark.parametrize(
@@ -99,10 +104,14 @@ def test_a_failed_cell_is_named_and_only_missing_cells_run_again(shared_folder, 
     (finished,) = record(tmp_path)["results"]
     assert outcome(tmp_path / "out" / "runs" / finished) == outcome(small_run(shared_folder, tmp_path / "alone"))
 
+    assert record(tmp_path)["results"][finished]["commit"] == source_version()
+
     broken.clear()
+    monkeypatch.setattr("metamodel.study.record.source_version", lambda: "later")
     shutil.rmtree(tmp_path / "out" / "runs")  # as in a fresh clone of results/
     command(*study(study_file(tmp_path, "seed = [1, 0, 2]")))
     assert started == [1, 0, 1, 2]
+    assert [each["commit"] for each in record(tmp_path)["results"].values()] == [source_version(), "later", "later"]
     assert table(tmp_path, "returns")[0]["seeds"] == "3"
     assert not (tmp_path / "out" / "tables" / "missing.csv").exists()
     returns = [
@@ -155,3 +164,18 @@ def test_statistics_against_values_worked_out_by_hand():
     chance = probability_of_improvement(np.array([[2, 2], [4, 4]]), np.array([[1, 2], [5, 1]]))
     assert chance.value == 5.5 / 8
     assert chance.low <= chance.value <= chance.high and chance.low < chance.high
+    # Where each run has its own tasks, the first pair wins 1 and ties 1, and the second wins 1.
+    paired = probability_of_improvement(np.array([[2, 2], [4, 4]]), np.array([[1, 2], [5, 1]]), np.eye(2, dtype=bool))
+    assert paired == (2.5 / 4, 0, 1)
+
+
+def test_a_curve_puts_each_runs_returns_at_its_own_tasks():
+    def result(places):
+        rows = [{"condition": name, "default": True, "task_returns": [10 * x for x in places]} for name in CONDITIONS]
+        axis = {"parameter": "goal", "polar": False, "train": [[0, 9]], "ood": [[0, 9]]}
+        places = dict.fromkeys(CONDITIONS, places)
+        return {"rows": rows, "axis": axis | {"places": places}, "oracles": places}
+
+    group = Group("point_goal", "ood", "ours", results=[result([1, 8]), result([7, 2])])
+    ours = [line for line in curves_figure([group]).axes[0].lines if line.get_label() == " ours"]
+    assert [line.get_xydata().tolist() for line in ours] == [[[1.5, 15], [7.5, 75]]] * 2

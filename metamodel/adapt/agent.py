@@ -85,6 +85,12 @@ class Pilot:
         generator = torch_rng(seed, "practice", device=dynamics.device)
         return Practice(dynamics, self.infer.space, self.memory, self.config, cloning, generator)
 
+    def agent(
+        self, name: str, estimates: Sequence[TaskEstimate], controllers: Sequence[Controller], seed: int
+    ) -> Agent:
+        """One that does not observe. The default planner may hand some tasks to plain MPC."""
+        return self.planner(None if name == self.default_planner else name, self.dynamics(estimates), controllers, seed)
+
     def planner(self, name: str | None, dynamics: TaskDynamics, controllers: Sequence[Controller], seed: int) -> Agent:
         """With no name: the default planner, but plain MPC in the tasks where that did better."""
         if name is None:
@@ -149,7 +155,7 @@ class AdaptiveAgent(OnlineAgent):
     def _suspects(self) -> list[int]:
         """The tasks in which the latest steps raise a suspicion."""
         (steps, running), self._unjudged = zip(*self._unjudged, strict=True), []
-        rows = Transitions(*(torch.stack(column, dim=1).flatten(0, 1) for column in zip(*steps, strict=True)))
+        rows = Transitions(*(column.flatten(0, 1) for column in Transitions.stack(steps)))
         surprises = self._expected.surprise(rows).view(len(self.watches), -1).numpy(force=True)
         own = zip(self.watches, surprises, np.transpose(running), strict=True)
         return [task for task, (watch, each, real) in enumerate(own) if sum(map(watch.suspects, each[real]))]

@@ -22,7 +22,7 @@ from ..planners.sac import SAC
 from ..seeds import numpy_rng, torch_rng
 from ..storage import Tensors, nested, section
 from .replay import Replay
-from .simulators import Simulators, action_bounds, random_actions, stack_steps
+from .simulators import Simulators, action_bounds, random_actions
 
 MIN_ENVS = 20  # a few tasks each get several simulators, to keep the policy's batches worthwhile
 ROUNDS_A_STAGE = 15
@@ -110,7 +110,7 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
         known = Transitions(**section("replay", state))
     else:
         warm_up, uniform = min(job.family.episode_steps, length // 2), random_actions(job.family, generator)
-        known = stack_steps([advance(explore() if state else uniform(features)) for _ in range(warm_up)])
+        known = Transitions.stack([advance(explore() if state else uniform(features)) for _ in range(warm_up)])
         if not state:
             fit_obs_scaler(net, known.obs.flatten(0, 1))
     replay = Replay(job.family, len(envs), (stage + 1) * length)

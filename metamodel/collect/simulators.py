@@ -60,7 +60,7 @@ class Simulators:
             steps.append(step)
             lengths += running
             running = running & ~(step.terminated | step.truncated).numpy()
-        envs = stack_steps(steps)
+        envs = Transitions.stack(steps)
         return [envs.rows((env, slice(length))) for env, length in enumerate(lengths)]
 
     @torch.no_grad()
@@ -72,12 +72,7 @@ class Simulators:
             steps.append(self.step(act(torch.from_numpy(self.obs))))
             ended = (steps[-1].terminated | steps[-1].truncated).numpy()
         steps[-1] = steps[-1]._replace(truncated=~steps[-1].terminated)
-        return stack_steps(steps)
-
-
-def stack_steps(steps: Sequence[Transitions]) -> Transitions:
-    """[tasks, time]"""
-    return Transitions(*(torch.stack(columns, dim=1) for columns in zip(*steps, strict=True)))
+        return Transitions.stack(steps)
 
 
 def returns(episodes: Sequence[Transitions]) -> Tensor:

@@ -33,6 +33,11 @@ class Transitions(NamedTuple):
     def join(parts: "Sequence[Transitions]") -> "Transitions":
         return Transitions(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
 
+    @staticmethod
+    def stack(steps: "Sequence[Transitions]") -> "Transitions":
+        """[tasks, time] from steps of [tasks]."""
+        return Transitions(*(torch.stack(columns, dim=1) for columns in zip(*steps, strict=True)))
+
 
 @dataclass(frozen=True)
 class Logs:

@@ -101,8 +101,7 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
     def scores(planner: Planner, given: Sequence[Any]) -> list[float]:
         if isinstance(model, MetaModel):
             estimates, controllers = zip(*given, strict=True)
-            name = None if planner == model.default_planner else planner
-            agent = model.pilot().planner(name, model.dynamics(estimates), controllers, seed)
+            agent = model.pilot().agent(planner, estimates, controllers, seed)
         else:
             agent = model.backbone.agent(given)
         repeats = range(model.config.evaluation.repeats)

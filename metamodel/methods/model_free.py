@@ -79,8 +79,7 @@ class ModelFree:
     def from_stored(tensors: Tensors, metadata: Mapping[str, Any], device: torch.device | str) -> "ModelFree":
         config, domain = overlay(Config(), upgraded(metadata["config"])), Domain.shaped_like(section("domain", tensors))
         stored, unused = section("encoder", tensors), torch.Generator()
-        sizes = config.model.encoder_width, config.model.z_size
-        encoder = Encoder(domain, *sizes, unused, "attention.flat" in stored) if stored else None
+        encoder = Encoder(domain, config.model, unused, "attention.flat" in stored) if stored else None
         backbone = find_backbone(config)(config, domain, encoder, unused)
         backbone.load_state_dict(tensors)
         return ModelFree(config, backbone.requires_grad_(False).to(device))

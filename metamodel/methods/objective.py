@@ -21,7 +21,7 @@ class Setup(NamedTuple):
 
 
 class Contexts(NamedTuple):
-    """One batch. Each task comes twice, first from its whole log and then from one episode."""
+    """One batch. Its first half is from some tasks' whole logs, and its second from one episode of each of them."""
 
     tasks: Tensor  # [contexts] each one's index among the training tasks
     rows: Transitions  # [contexts, rows]
@@ -40,8 +40,11 @@ class Contexts(NamedTuple):
         settings: ModelSettings,
         generator: torch.Generator,
         progress: float = 0.0,
+        full: bool = False,
     ) -> "Contexts":
-        tasks = sampler.tasks(settings.tasks_per_batch, generator)
+        """With `full`, tasks repeat where there are too few to fill the batch."""
+        tasks = sampler.tasks(size := settings.tasks_per_batch, generator)
+        tasks = tasks.repeat(size)[:size] if full else tasks
         rows = Transitions.join(
             [draw(tasks, settings.context_rows, generator) for draw in (sampler.rows, sampler.episode_rows)]
         )
@@ -59,8 +62,8 @@ class Objective(nn.Module):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.config, self.domain, sizes = setup.config, setup.domain, setup.config.model
-        self.encoder = Encoder(setup.domain, sizes.encoder_width, sizes.z_size, setup.generator, self.attends)
+        self.config, self.domain = setup.config, setup.domain
+        self.encoder = Encoder(setup.domain, setup.config.model, setup.generator, self.attends)
 
     def loss(self, contexts: Contexts) -> Tensor:
         raise NotImplementedError

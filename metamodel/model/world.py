@@ -22,6 +22,7 @@ DynamicsForm = Literal["shared", "motors", "gain", "free"]
 
 LOG_VARIANCE_FLOOR, LOG_VARIANCE_SPAN = -9.0, 11.0
 REWARD_WIDTH = 64
+FARTHEST_ZERO = 3.0  # standard deviations from the mean reward: a sign that never changes says nothing
 BAND_STEPS = 20
 REWARD_FEATURES = {"shared": 0, "weights": 4, "goal": 3, "free": 0}
 KNOTS = [0, 0.1, 0.2, 0.35, 0.6, 1, 1.5, 2.2, 1e6]  # of g, which is linear between them
@@ -62,19 +63,24 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self, domain: Domain, width: int, z_size: int, generator: torch.Generator, attends: bool = False
+        self, domain: Domain, settings: ModelSettings, generator: torch.Generator, attends: bool = False
     ) -> None:
         super().__init__()
-        inputs = 2 * domain.obs_size + domain.action_size + 1
-        self.net = StackedMLP(1, [inputs, width, width, z_size], generator)
-        self.attention = StackedMLP(1, [z_size, width, 1], generator) if attends else None
+        inputs, width = 2 * domain.obs_size + domain.action_size + 1, settings.encoder_width
+        self.net = StackedMLP(1, [inputs, width, width, settings.z_size], generator)
+        self.attention = StackedMLP(1, [settings.z_size, width, 1], generator) if attends else None
+        self.signed_reward = settings.signed_reward
 
     def forward(self, domain: Domain, context: Transitions) -> Tensor:
         """[..., rows] -> [..., z]"""
         return self.pool(self.codes(domain, context))
 
     def codes(self, domain: Domain, rows: Transitions) -> Tensor:
-        out = self.net(torch.cat([domain.inputs(rows.obs, rows.action), domain.outcomes(rows)], dim=-1)[None])[0]
+        x = torch.cat([domain.inputs(rows.obs, rows.action), domain.outcomes(rows)], dim=-1)
+        if self.signed_reward:
+            zero = (-domain.reward.mean / domain.reward.std).clamp(-FARTHEST_ZERO, FARTHEST_ZERO)
+            x = torch.cat([x[..., :-1], (x[..., -1:] - zero) * (x.shape[-1] - 1) ** 0.5], dim=-1)
+        out = self.net(x[None])[0]
         return F.normalize(out, dim=-1) if self.attention else out.tanh()
 
     def pool(self, codes: Tensor) -> Tensor:
@@ -258,7 +264,7 @@ class WorldModel(nn.Module):
         super().__init__()
         self.domain, self.structure, self.members = domain, structure, settings.members
         inputs, z_size = domain.obs_size + domain.action_size, settings.z_size
-        self.encoder = Encoder(domain, settings.encoder_width, z_size, generator, attends)
+        self.encoder = Encoder(domain, settings, generator, attends)
         sizes = [inputs, *[settings.width] * settings.depth, domain.obs_size]
         self.dynamics = DynamicsHead(structure.dynamics, self.members, sizes, z_size, generator)
         self.rewards = RewardHead(structure.reward, self.members, inputs + domain.obs_size, z_size, generator)

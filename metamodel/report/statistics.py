@@ -1,4 +1,4 @@
-"""Estimates over training seeds. Tasks are the same for every seed, so only seeds are treated as a sample."""
+"""Estimates over runs. A run's tasks share its model, so only runs are treated as a sample."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,9 +31,16 @@ def interquartile_mean(returns: np.ndarray) -> Estimate:
     return mean_over_seeds(stats.trim_mean(returns, 0.25, axis=1))
 
 
-def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
-    """The chance that a random seed of ours [seeds, tasks] beats one of theirs in a random task, ties counting half."""
+def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray, comparable: np.ndarray | None = None) -> Estimate:
+    """The chance that a random seed of ours [seeds, tasks] beats one of theirs in a random task, ties counting half.
+
+    `comparable` [our seeds, their seeds] marks the pairs that had the same tasks, if not all did.
+    """
     wins = (np.sign(ours[:, None] - theirs).mean(-1) + 1) / 2
+    if comparable is not None and not comparable.all():
+        by_run = [row[same].mean() for row, same in zip(wins, comparable, strict=True) if same.any()]
+        mean, low, high = mean_over_seeds(by_run)
+        return Estimate(mean, low and max(low, 0), high and min(high, 1))
     if min(wins.shape) < 2:
         return Estimate(float(wins.mean()))
     rng = np.random.default_rng(0)

@@ -38,8 +38,10 @@ class Group:
         """[seeds, tasks]"""
         return np.array([row["task_returns"] for row in self.rows(condition)])
 
-    def has_tasks_of(self, other: "Group") -> bool:
-        return all(self.results[0][key] == other.results[0][key] for key in ("axis", "oracles"))
+    def same_tasks(self, other: "Group") -> np.ndarray:
+        """[seeds, the other's seeds] whether two runs were tested on the same tasks."""
+        keys = "axis", "oracles"
+        return np.array([[all(a[key] == b[key] for key in keys) for b in other.results] for a in self.results], bool)
 
 
 def read_groups(folder: Path) -> list[Group]:

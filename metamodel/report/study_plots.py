@@ -24,7 +24,8 @@ def intervals_figure(groups: list[Group]) -> Figure:
                 ax.plot([low, high], [place] * 2, color=conditions[condition].colour, linewidth=6, alpha=0.3)
                 ax.plot(returns, [place] * len(rows), ".", color=conditions[condition].colour, label="_one seed")
                 ax.plot(mean, place, "|", color=INK, markersize=11)
-                ax.plot([rows[0]["oracle_return"]] * 2, [place - 0.5, place + 0.5], "--", label="oracle", **ORACLE)
+                oracle = np.mean([row["oracle_return"] for row in rows])
+                ax.plot([oracle] * 2, [place - 0.5, place + 0.5], "--", label="oracle", **ORACLE)
         names = [_name(group) if ax is axes[0] else "" for group in groups]
         ax.set_yticks(range(len(groups)), names, parse_math=False, usetex=False)
         ax.set_ylim(len(groups) - 0.5, -0.5)
@@ -35,26 +36,25 @@ def intervals_figure(groups: list[Group]) -> Figure:
 
 
 def curves_figure(groups: list[Group]) -> Figure | None:
-    """Of the variants that were tested on the first one's tasks."""
-    groups = [group for group in groups if group.has_tasks_of(groups[0])]
+    """Of the variants that were tested on the first one's tasks. A band is the range over runs."""
+    groups = [group for group in groups if group.same_tasks(groups[0]).any()]
     if "task_ood" not in groups[0].conditions:
         return None
-    result = groups[0].results[0]
-    axis = TaskAxis(**result["axis"])._replace(polar=False)
+    axis = TaskAxis(**groups[0].results[0]["axis"])._replace(polar=False)
     figure, (ax,) = panels(WIDE, 3.8 + 0.1 * len(groups))
     for condition in list(axis.places)[1:]:
         tasks = "iid" if condition == "behavior_ood" else condition
-        places = np.array(axis.places[condition])
-        for bins in _stretches(axis, places, axis.train if tasks == "iid" else axis.ood):
-            x = [places[some].mean() for some in bins]
-            oracle = np.array(result["oracles"][tasks])
-            ax.plot(x, [oracle[some].mean() for some in bins], "--", label="oracle", **ORACLE)
-            for index, group in enumerate(groups):
-                returns, colour = group.task_returns(condition), COLOURS[index % len(COLOURS)]
-                seeds = np.array([returns[:, some].mean(1) for some in bins])
-                style = ".-" if index < len(COLOURS) else "x:"
-                ax.plot(x, seeds.mean(1), style, color=colour, label=f" {_name(group)}")  # "_name" would be dropped
-                ax.fill_between(x, seeds.min(1), seeds.max(1), color=colour, alpha=0.12, linewidth=0)
+        for index, group in enumerate(groups):
+            places = np.array([result["axis"]["places"][condition] for result in group.results])
+            oracle = np.array([result["oracles"][tasks] for result in group.results])
+            returns, colour = group.task_returns(condition), COLOURS[index % len(COLOURS)]
+            for bins in _stretches(axis, places, axis.train if tasks == "iid" else axis.ood):
+                x, by_run = [places[some].mean() for some in bins], [_run_means(returns, some) for some in bins]
+                if not index:
+                    ax.plot(x, [oracle[some].mean() for some in bins], "--", label="oracle", **ORACLE)
+                style, name = ".-" if index < len(COLOURS) else "x:", f" {_name(group)}"  # "_name" would be dropped
+                ax.plot(x, [returns[some].mean() for some in bins], style, color=colour, label=name)
+                ax.fill_between(x, [*map(min, by_run)], [*map(max, by_run)], color=colour, alpha=0.12, linewidth=0)
     shade_training(ax, axis)
     label(ax, groups[0].family, axis.parameter or "distance from the training range, in range widths", "return")
     legend(figure, columns=3)
@@ -62,12 +62,18 @@ def curves_figure(groups: list[Group]) -> Figure | None:
 
 
 def _stretches(axis: TaskAxis, places: np.ndarray, intervals: Intervals) -> list[list[np.ndarray]]:
-    """For each stretch that a line may run along, the tasks behind each of its points."""
-    order = np.argsort(places)
+    """For each stretch that a line may run along, masks over places [runs, tasks]: the tasks behind each point."""
+    order, rank = np.argsort(places, axis=None), np.arange(places.size).reshape(places.shape)
     if axis.parameter is None:
-        return [np.array_split(order, min(BINS, len(order)))]
-    parts = (order[(places[order] >= low - 1e-3) & (places[order] <= high + 1e-3)] for low, high in intervals)
-    return [list(part[:, None]) for part in parts if len(part)]
+        stretches = [np.array_split(order, min(BINS, places.shape[1]))]
+    else:
+        parts = (order[abs(places.flat[order] - (a + b) / 2) <= (b - a) / 2 + 1e-3] for a, b in intervals)
+        stretches = [np.array_split(part, -(-len(part) // len(places))) for part in parts if len(part)]
+    return [[np.isin(rank, some) for some in bins] for bins in stretches]
+
+
+def _run_means(returns: np.ndarray, chosen: np.ndarray) -> list[float]:
+    return [own[some].mean() for own, some in zip(returns, chosen, strict=True) if some.any()]
 
 
 def _name(group: Group) -> str:

@@ -24,7 +24,7 @@ MEASURES = {
 def summary_sheet(groups: list[Group]) -> Sheet:
     conditions = _summarised_conditions(groups)
     rows = [
-        [group.family, group.variant, _seeds(group), *(_mean(group.rows(name), "return") for name in conditions)]
+        [group.family, group.variant, _seeds(group), *(mean_text(group.rows(name), "return") for name in conditions)]
         for group in groups
     ]
     headers, note = ["family", "variant", "seeds", *conditions], f"Return of the default planner. {INTERVALS}"
@@ -45,10 +45,10 @@ def controls_sheet(groups: list[Group]) -> Sheet:
             if all("context_gain" in row for row in runs):
                 gain, _, high = mean_over_seeds([row["context_gain"] for row in runs])
                 margin = 2 * runs[0]["context_gain_se"] if high is None else high - gain
-                means = [_mean(runs, key) for key in ("return", *CONTROLS[:3])]
+                means = [mean_text(runs, key) for key in ("return", *CONTROLS[:3])]
                 means[-1] += f" ± {margin:.1f}" * (high is None)
                 names = group.family, group.variant, condition, verdict(gain, margin), _seeds(group)
-                rows.append([*names, *means, _mean(runs, "gap_closed", ".2f")])
+                rows.append([*names, *means, mean_text(runs, "gap_closed", ".2f")])
     headers = ["family", "variant", "condition", "the context", "seeds", "return", "no context", "wrong context"]
     note = f"{CONTROLS_NOTE} {INTERVALS} With one seed, the gain's ± is two standard errors over tasks."
     return Sheet("What the context was worth", [*headers, "gain", "gap closed"], 4, rows, note)
@@ -59,7 +59,7 @@ def scores_sheet(groups: list[Group]) -> Sheet:
     rows = [
         [
             *(group.family, group.variant, _seeds(group)),
-            *(_mean(group.rows(name), "normalised_score", ".2f") for name in conditions),
+            *(mean_text(group.rows(name), "normalised_score", ".2f") for name in conditions),
             " / ".join(
                 f"{fmean(row['oracle_return'] for row in group.rows(name)):.0f}"
                 for name in group.conditions
@@ -79,7 +79,7 @@ def planners_sheet(groups: list[Group]) -> Sheet:
             *(group.family, group.variant, condition),
             ", ".join(row["planner"] for row in group.rows(condition)),
             _seeds(group),
-            *(_mean(group.rows(condition, name), "return") for name in names),
+            *(mean_text(group.rows(condition, name), "return") for name in names),
         ]
         for group in groups
         for condition in group.conditions
@@ -94,7 +94,7 @@ def measures_sheet(groups: list[Group]) -> Sheet:
         [
             *(group.family, group.variant, _seeds(group)),
             *(
-                _mean([r["measures"] for r in group.results], key, ".3f" if "error" in key else ".2f")
+                mean_text([r["measures"] for r in group.results], key, ".3f" if "error" in key else ".2f")
                 for key in MEASURES
             ),
         ]
@@ -109,8 +109,8 @@ def statistics_sheet(groups: list[Group]) -> Sheet:
     for group in groups:
         for condition in group.conditions:
             returns, first, chance = group.task_returns(condition), families[group.family][0], ["-"] * 3
-            if group is not first and condition in first.conditions and group.has_tasks_of(first):
-                chance = _columns(probability_of_improvement(first.task_returns(condition), returns), ".2f")
+            if group is not first and condition in first.conditions and (same := first.same_tasks(group)).any():
+                chance = _columns(probability_of_improvement(first.task_returns(condition), returns, same), ".2f")
             mean = mean_over_seeds([row["return"] for row in group.rows(condition)])
             columns = *_columns(mean, ".1f"), *_columns(interquartile_mean(returns), ".1f"), *chance
             rows.append([group.family, group.variant, condition, _seeds(group), *columns])
@@ -118,7 +118,7 @@ def statistics_sheet(groups: list[Group]) -> Sheet:
     note = (
         "Low and high bound 95% intervals over training seeds. IQM: the interquartile mean over tasks. P: the "
         "probability of improvement, that the family's first variant beats this one in a random task. Its interval is "
-        "a bootstrap over seeds, which is too narrow when they are few."
+        "a bootstrap over seeds, which is too narrow when they are few; or Student's, where runs have their own tasks."
     )
     return Sheet("Statistics", ["family", "variant", "condition", "seeds", *headers], 3, rows, note)
 
@@ -157,7 +157,7 @@ def _seeds(group: Group) -> str:
     return f"{len(group.results)} of {len(group.cells)}" if group.missing else str(len(group.results))
 
 
-def _mean(rows: list[dict[str, Any]], key: str, form: str = "") -> str:
+def mean_text(rows: list[dict[str, Any]], key: str, form: str = "") -> str:
     if not rows or any(row[key] is None for row in rows):
         return "-"
     value, _, high = mean_over_seeds([row[key] for row in rows])

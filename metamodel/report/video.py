@@ -70,8 +70,7 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     agent: Agent
     if isinstance(model, MetaModel):
         pilot, estimates, seed = model.pilot(), [model.infer(context)], trial.seeds("adapt")[chosen]
-        controllers, name = pilot.controllers(estimates, [seed]), None if planner == model.default_planner else planner
-        agent = pilot.planner(name, pilot.dynamics(estimates), controllers, seed)
+        agent = pilot.agent(planner, estimates, pilot.controllers(estimates, [seed]), seed)
     else:
         agent = model.backbone.agent([context])
 

@@ -13,6 +13,7 @@ from ..report.tables import CONTROLS
 from ..run.pipeline import RESULTS_FILE
 from ..storage import read_json, write_json
 from .grid import Study
+from .source import source_version
 
 ROW_KEYS = ("condition", "planner", "default", "return", "oracle_return", "random_return", "normalised_score")
 CELL_KEYS = ("env", "split", "method", "model_free", "quality", "preset", "seed")
@@ -21,6 +22,7 @@ CELL_KEYS = ("env", "split", "method", "model_free", "quality", "preset", "seed"
 class Record:
     def __init__(self, study: Study, folder: Path) -> None:
         self.study, self.folder, self.errors = study, folder, dict[str, str]()
+        self.commit = source_version()
         is_study = (folder / STUDY_FILE).exists()
         if not is_study and folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
             raise MetamodelError(f"{folder} already holds something else; choose another --out")
@@ -34,7 +36,8 @@ class Record:
     def take(self, name: str) -> None:
         """Note the run's results, if it has finished."""
         if (path := self.run_folder(name) / RESULTS_FILE).exists():
-            self.results[name] = _in_brief(read_json(path))
+            made_by = self.results.get(name, {"commit": self.commit}).get("commit")
+            self.results[name] = _in_brief(read_json(path)) | ({"commit": made_by} if made_by else {})
 
     def save(self) -> None:
         cells = [

@@ -32,7 +32,7 @@ def learn_encoder(run: Journal, kind: type[Objective], domain: Domain, logs: Log
     encoder, sampler = objective.encoder, Sampler(logs, settings.held_out)
 
     def loss(generator: torch.Generator, progress: float) -> Tensor:
-        return objective.loss(Contexts.draw(encoder, domain, sampler, settings, generator, progress))
+        return objective.loss(Contexts.draw(encoder, domain, sampler, settings, generator, progress, full=True))
 
     if objective.has_loss:
         _minimise(run, "encoder", objective, loss, settings.updates, settings.learning_rate)

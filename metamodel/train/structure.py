@@ -74,7 +74,7 @@ def _error(head: DynamicsHead | RewardHead, domain: Domain, rows: Transitions, z
 def choose_structure(errors: Mapping[str, Mapping[str, float]]) -> Structure:
     reward, poorest, dynamics = errors["reward"], errors["poorest_reward"], errors["dynamics"]
     best = min(reward.values())
-    good = [form for form in REWARD_FORMS if reward[form] <= 1.2 * best + 0.005]
+    good = [form for form in REWARD_FORMS if reward[form] <= 1.2 * best + 0.002]
     # Good behaviour gives its task away, so a shared reward can pass for right. The poorest episodes expose it.
     if poorest["shared"] > 2 * min(poorest.values()) + 0.005:
         good = [form for form in good if form != "shared"]
