@@ -10,14 +10,15 @@ Layer = tuple[Tensor, Tensor]  # weight [members, in, out], bias [members, 1, ou
 
 # With narrower vectors the kernel is slower than a batched product.
 AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+MIN_ROWS = 300  # for each member: a batched product needs fewer calls
 CHUNK_BYTES = 820_000  # of a layer's output: it stays in cache, and the allocator reuses its pages
 
 
-def can_run(x: Tensor, weight: Tensor) -> bool:
+def pays(x: Tensor, weight: Tensor) -> bool:
     """The kernel has no derivative in either mode."""
     if torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad):
         return False
-    if not (AVAILABLE and x.is_cpu and weight.dtype == torch.float32):
+    if not (AVAILABLE and x.is_cpu and x.shape[1] >= MIN_ROWS and weight.dtype == torch.float32):
         return False
     return torch.func.debug_unwrap(x) is x and forward_ad.unpack_dual(x).tangent is None  # under no transform
 

@@ -17,7 +17,7 @@ Layers = list[tuple[Tensor, Tensor]]
 Members = slice | list[int]
 ALL = slice(None)
 CLIP = 10.0  # standard deviations
-MANY_ROWS = 128  # for each member: on fewer, oneDNN's kernels cost more to call than they save
+MANY_ROWS = 128  # for each member: on fewer, products in bfloat16 cost more to call than they save
 
 
 @cache
@@ -82,7 +82,7 @@ class Weights:
         return x if x.dtype == self.last[0].dtype else x.to(self.last[0].dtype)
 
     def _fuses(self, x: Tensor) -> bool:
-        return self.smooth and not self.layer_norm and _is_many(x) and fused.can_run(x, self.last[0])
+        return self.smooth and not self.layer_norm and _is_many(x) and fused.pays(x, self.last[0])
 
     @cached_property
     def _fused(self) -> fused.Network:

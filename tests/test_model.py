@@ -192,7 +192,7 @@ def test_the_fused_kernel_agrees_with_batched_products(tasks, monkeypatch):
     net.flat += 0.1 * torch.randn(net.flat.shape, generator=rng())  # biases start at zero
     x = torch.randn(1, max(tasks, 1), fused.CHUNK_BYTES // (32 * 4) + 7, 5, generator=rng(1))
     weights = net.weights().with_gain(torch.rand(3, tasks, 1, 32, generator=rng(2))) if tasks else net.weights()
-    assert fused.can_run(x.flatten(1, 2), net.flat)
+    assert fused.pays(x.flatten(1, 2), net.flat)
     fast = weights(x)
     monkeypatch.setattr(fused, "AVAILABLE", False)
     torch.testing.assert_close(fast, weights(x))
