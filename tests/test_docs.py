@@ -3,9 +3,12 @@
 import re
 import runpy
 
+import gymnasium as gym
 import pytest
 from doc_blocks import ROOT, read_blocks, run_page
+from tiny import play, with_settings
 
+import metamodel
 from metamodel.report.study_cells import STUDY_FILE
 from metamodel.storage import read_json
 from metamodel.study.grid import find_study, read_study
@@ -37,9 +40,28 @@ def test_results_were_made_with_the_shipped_settings(path):
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_the_readmes_python_hops_with_the_shipped_model(tmp_path):
     page = run_page("README.md", tmp_path)
-    assert page["dynamics"].motor_map.diagonal().tolist() == pytest.approx([1, -1, 1], abs=0.25)
-    assert page["earned"] > 100 > 50 > page["blind"]
-    assert (ROOT / "configs" / "pretrained" / "hopper_param.safetensors").stat().st_size <= 3e6
+    blind = run_page("README.md", tmp_path, {"agent.observe(": "("})
+    assert page["agent"].dynamics.motor_map.diagonal().tolist() == pytest.approx([1, -1, 1], abs=0.25)
+    assert page["earned"] > 100 > 50 > blind["earned"]
+
+
+@pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
+def test_the_shipped_pendulum_swings_up_when_light_and_long():
+    env, model = gym.make("metamodel/pendulum-v0", task=(0.5, 1.3)), metamodel.load("pendulum")
+    agent = with_settings(model, dyna_updates=0).agent(planner="policy")
+    assert play(env, agent.act, observe=agent.observe)["reward"][-20:].mean() > -0.2
+
+
+def test_the_shipped_cheetah_finds_its_dead_motor():
+    env, model = gym.make("metamodel/cheetah_crippled-v0", task=(5, -1)), metamodel.load("cheetah_crippled")
+    env.action_space.seed(0)
+    rows = play(gym.wrappers.TimeLimit(env, 200), lambda obs: env.action_space.sample())
+    with pytest.warns(metamodel.OutOfDepthWarning):
+        assert model.condition(**rows).motor_map[5, 5] == pytest.approx(0, abs=0.2)
+
+
+def test_shipped_models_are_small():
+    assert max(path.stat().st_size for path in (ROOT / "configs" / "pretrained").iterdir()) <= 3e6
 
 
 def test_the_study_on_its_page_has_as_many_runs_as_it_says(tmp_path):

@@ -14,7 +14,7 @@ import metamodel
 from metamodel.config_files import read_table
 from metamodel.data.arrays import logs_from_arrays
 from metamodel.envs.point import PointGoal
-from metamodel.run.sources import hold_out_tasks
+from metamodel.run.sources import held_out_places, hold_out_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
@@ -133,6 +133,10 @@ def test_holding_out_loses_and_repeats_no_task(tasks, seed):
     assert (kept.task_count, len(held)) == (4, 1)
     by_size = sorted([*kept.tasks(), *held], key=lambda task: task.size)
     torch.testing.assert_close(by_size, logs_from_arrays(tasks).tasks(), rtol=0, atol=0)
+
+
+def test_few_of_very_many_tasks_are_held_out():
+    assert [len(held_out_places(tasks, 0)) for tasks in (2, 3, 50, 2000)] == [0, 1, 10, 20]
 
 
 def test_units_change_nothing_that_is_learned(tasks, wild_model):

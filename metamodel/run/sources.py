@@ -32,6 +32,7 @@ from .start import inherited_settings
 InMemory = Any  # a data frame, or for each task a data frame or a mapping of arrays
 FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
 HELD_OUT_SHARE = 0.2
+MOST_HELD_OUT = 20  # tasks: each takes seconds to score
 
 
 def run_config(*tables: Table) -> Config:
@@ -205,7 +206,7 @@ class HeldOut:
 
 def held_out_places(tasks: int, seed: int) -> list[int]:
     """With only two tasks, none can be spared."""
-    count = max(1, int(HELD_OUT_SHARE * tasks)) if tasks > 2 else 0
+    count = min(max(1, int(HELD_OUT_SHARE * tasks)), MOST_HELD_OUT) if tasks > 2 else 0
     return sorted(torch.randperm(tasks, generator=torch_rng(seed, "held-out tasks"))[:count].tolist())
 
 
