@@ -39,5 +39,5 @@ class ParticleDynamics(Dynamics, Protocol):
 
 @runtime_checkable
 class PathDynamics(Dynamics, Protocol):
-    def follow(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
+    def follow_mean(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
         """So many expected steps from obs [tasks, rows, obs] under `act(step, obs)`, in less time than one by one."""

@@ -58,7 +58,7 @@ class MPC(Agent):
         self.sampler = dynamics if self.settings.particles and isinstance(dynamics, ParticleDynamics) else None
         self._follow = self._step_by_step
         if isinstance(dynamics, PathDynamics) and not (self.sampler or self.settings.penalty):
-            self._follow = dynamics.follow
+            self._follow = dynamics.follow_mean
         self.plan: Tensor | None = None
 
     def reset(self) -> None:

@@ -72,7 +72,7 @@ def test_a_path_is_its_steps_one_by_one(reward, symmetry):
     dynamics = TaskDynamics(world, z, [estimate] * 2, reward)
     obs, actions = 3 * torch.randn(2, 9, 4, generator=generator), torch.randn(3, 2, 9, 2, generator=generator)
 
-    path = dynamics.follow(obs, lambda step, _: actions[step], 3)
+    path = dynamics.follow_mean(obs, lambda step, _: actions[step], 3)
     assert path.terminated.any() and not path.terminated.all()
     for index, action in enumerate(actions):
         step = dynamics.step(obs, action)

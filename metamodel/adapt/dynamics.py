@@ -174,7 +174,7 @@ class TaskDynamics(nn.Module):
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
         return tuple(self.step(obs, action))
 
-    def follow(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
+    def follow_mean(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
         """Along the ensemble's mean from obs [tasks, rows, obs], with the action `act(step, obs)`.
 
         Small steps are bound by the number of operations, so the rewards wait, and are predicted in one batch.
@@ -262,7 +262,7 @@ class TaskDynamics(nn.Module):
 
     def _rollout(self, starts: Tensor, actions: Tensor, level: float) -> Rollout:
         steps = actions.shape[1]
-        mean, reward, _ = (part.transpose(0, 1) for part in self.follow(starts, lambda i, _: actions[:, i], steps))
+        mean, reward, _ = (part.transpose(0, 1) for part in self.follow_mean(starts, lambda i, _: actions[:, i], steps))
         persistence = self.corrections.correction().persistence[0] if self.corrections else mean.new_zeros(())
         paths = sample_paths(self._doubting, self.members, *self._mirrored(starts, actions, 0), persistence)
         scales = self.world.band_scales
