@@ -64,6 +64,13 @@ def predicted_gain(dynamics):
     return dynamics.step([0.0], [0.8]).next_obs.item() / 0.8
 
 
+def test_the_priors_linear_model_is_least_squares_on_every_row_of_long_logs(trained):
+    world, logs = trained[0], Transitions.join([rows(110_000, rng(1), gain=0.5), rows(110_000, rng(2), gain=1.0)])
+    x = torch.cat([world.domain.inputs(logs.obs, logs.action), torch.ones(logs.size, 1)], dim=1)
+    expected = np.linalg.lstsq(x.numpy(), world.domain.change.clipped(logs.next_obs - logs.obs).numpy())[0]
+    assert CorrectionPrior.untrained(world, logs).linear.numpy() == approx(expected, abs=1e-3)
+
+
 def test_the_task_is_found_in_the_dynamics_along_one_direction(trained):
     world, space = trained
     assert (world.structure, space.size) == (("gain", "shared"), 1)

@@ -15,9 +15,11 @@ from torch import Tensor, nn
 
 from ..data.logs import Transitions
 from ..planners.networks import Members
+from .domain import Domain
 from .world import Ensemble, Gaussian, TaskDynamicsHead, WorldModel
 
 SAMPLED_ROWS = 2000
+ROWS_AT_ONCE = 100_000  # all the logs in float64 would take several times their own memory
 
 
 class Correction(NamedTuple):
@@ -67,15 +69,23 @@ class CorrectionPrior(nn.Module):
     @staticmethod
     def untrained(world: WorldModel, rows: Transitions) -> "CorrectionPrior":
         """Every feature counts the same."""
-        domain = world.domain
-        x = domain.inputs(rows.obs, rows.action)
-        some = slice(None, None, -(-rows.size // SAMPLED_ROWS))
-        head = world.dynamics.at(world.encode(rows.rows(some))[None])
-        sizes = features(head, x[None, None, some]).square().mean((1, 2))
+        some = rows.rows(slice(None, None, -(-rows.size // SAMPLED_ROWS)))
+        head = world.dynamics.at(world.encode(some)[None])
+        sizes = features(head, world.domain.inputs(some.obs, some.action)[None, None]).square().mean((1, 2))
         root = torch.diag_embed((sizes + sizes.mean(-1, keepdim=True)).rsqrt())
-        x, change = with_constant(x).double(), domain.change.clipped(rows.next_obs - rows.obs).double()
-        gram = x.T @ x + 1e-4 * len(x) * torch.eye(x.shape[1]).to(x)
-        return CorrectionPrior(root, torch.linalg.solve(gram, x.T @ change).float().contiguous())
+        return CorrectionPrior(root, _linear_model(world.domain, rows))
+
+
+def _linear_model(domain: Domain, rows: Transitions) -> Tensor:
+    size = domain.obs_size + domain.action_size + 1
+    gram = 1e-4 * rows.size * torch.eye(size, dtype=torch.float64, device=rows.obs.device)
+    moments = gram.new_zeros(size, domain.obs_size)
+    for start in range(0, rows.size, ROWS_AT_ONCE):
+        some = rows.rows(slice(start, start + ROWS_AT_ONCE))
+        x = with_constant(domain.inputs(some.obs, some.action)).double()
+        gram += x.T @ x
+        moments += x.T @ domain.change.clipped(some.next_obs - some.obs).double()
+    return torch.linalg.solve(gram, moments).float().contiguous()
 
 
 class CorrectedHead(NamedTuple):

@@ -81,7 +81,9 @@ def learn_model(
     if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
     generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
-    z = torch.cat([world.encode(sampler.rows(some, 2048, generator)) for some in tasks.split(CHECKED_TASKS)])
+    z = torch.empty(logs.task_count, settings.z_size, device=device)  # small pieces would pin each batch's freed memory
+    for some in tasks.split(CHECKED_TASKS):
+        z[some] = world.encode(sampler.rows(some, 2048, generator))
     return world, TaskSpace.of(world, z, sampler.rows(tasks, 64, generator))
 
 
