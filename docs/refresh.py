@@ -18,6 +18,8 @@ from metamodel.study.grid import read_study
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGES = ROOT / "results", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TABLE = re.compile(r"(<!-- table: (\S+) (\S+) -->\n).*?(<!-- end -->)", re.S)
+FEWEST_RUNS = 3
+"""With fewer, a baseline could be the best through an easy draw of tasks."""
 HEADLINE = {
     "cheetah_crippled": "loses a motor that it never lost in training",
     "pendulum": "is much lighter and longer, or heavier and shorter",
@@ -49,10 +51,12 @@ def _headline() -> Sheet:
     for family in (name for name in HEADLINE if name in families):
         ours, *others = families[family]
         condition = "task_ood_extreme" if family == "pendulum" else "task_ood"
-        # Only a baseline that was tested on the tasks of all our runs can stand beside them.
-        baselines = [g for g in others if g.variant != "no symmetries" and ours.same_tasks(g).any(1).all()]
+        baselines = [g for g in others if g.variant != "no symmetries" and len(g.results) >= FEWEST_RUNS]
         best = max(baselines, key=lambda group: fmean(row["return"] for row in group.rows(condition)), default=None)
-        rival = f"{mean_text(best.rows(condition), 'return')} ({best.cells[0]['method']})" if best else "-"
+        rival = "-"
+        if best:
+            runs = f", {len(best.results)} runs" * (len(best.results) != len(ours.results))
+            rival = f"{mean_text(best.rows(condition), 'return')} ({best.cells[0]['method']}{runs})"
         figures = [mean_text(ours.rows(condition), key) for key in ("return", "no_context_return", "oracle_return")]
         rows.append([family, HEADLINE[family], str(len(ours.results)), *figures[:2], rival, figures[2]])
     headers = ["family", "the new robot", "runs", "ours", "no context", "best baseline", "oracle"]
