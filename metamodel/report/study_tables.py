@@ -1,6 +1,7 @@
 """A study's results as tables of text."""
 
 import tomllib
+from collections import Counter
 from functools import cache
 from importlib.resources import files
 from statistics import fmean
@@ -77,7 +78,7 @@ def planners_sheet(groups: list[Group]) -> Sheet:
     rows = [
         [
             *(group.family, group.variant, condition),
-            ", ".join(row["planner"] for row in group.rows(condition)),
+            _tally([row["planner"] for row in group.rows(condition)]),
             _seeds(group),
             *(mean_text(group.rows(condition, name), "return") for name in names),
         ]
@@ -151,6 +152,11 @@ def _summarised_conditions(groups: list[Group]) -> list[str]:
             some = [name for name in group.conditions if name.startswith("few_shot") == few_shot]
             names |= dict.fromkeys(some[:1] + some[-1:] if few_shot else some)
     return list(names)
+
+
+def _tally(names: list[str]) -> str:
+    counts = Counter(names).most_common()
+    return names[0] if len(counts) == 1 else ", ".join(f"{count} {name}" for name, count in counts)
 
 
 def _seeds(group: Group) -> str:
