@@ -52,6 +52,7 @@ def _headline() -> Sheet:
         ours, *others = families[family]
         condition = "task_ood_extreme" if family == "pendulum" else "task_ood"
         baselines = [g for g in others if g.variant != "no symmetries" and len(g.results) >= FEWEST_RUNS]
+        baselines = [g for g in baselines if g.same_tasks(ours).any(1).all()]  # each run has the tasks of one of ours
         best = max(baselines, key=lambda group: fmean(row["return"] for row in group.rows(condition)), default=None)
         rival = "-"
         if best:
