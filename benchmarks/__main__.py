@@ -1,6 +1,5 @@
 """`python -m benchmarks`: ours and the peer in turn, as medians with their range. Use an idle machine."""
 
-import json
 import os
 from collections.abc import Callable
 from functools import partial
@@ -13,10 +12,10 @@ import tyro
 
 import metamodel
 from metamodel.collect.dataset import Dataset
-from metamodel.storage import write_json
+from metamodel.storage import read_json, write_json
 from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, release, robot, simulators, trained
+from . import adapting, ensemble, fitting, growth, robot, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -43,9 +42,8 @@ def main(
     of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing, growth.growing]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
-        **dict.fromkeys((simulators.simulating, robot.husky, release.deciding), tuple),
+        **dict.fromkeys((simulators.simulating, robot.husky), tuple),
         **dict.fromkeys(of_a_run, partial(_open, run)),
-        release.whole_run: lambda: (Path("runs/beside-release"),),
     }
     if unknown := {*only} - {benchmark.__name__ for benchmark in suite}:
         raise SystemExit(f"error: no benchmark is named {min(unknown)}")
@@ -60,7 +58,7 @@ def main(
         rounded = {name: [float(f"{value:.4g}") for value in figure] for name, figure in figures.items()}
         are_means = all(isinstance(figure, Mean) for figure in figures.values())
         if out:
-            stored = json.loads(out.read_text()) if out.exists() else {}
+            stored = read_json(out, "benchmarks") if out.exists() else {}
             entry = {"title": benchmark.__doc__, "means": are_means, "commit": source_version(), "figures": rounded}
             write_json(out, stored | {benchmark.__name__ + suffix: entry})
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from metamodel.report.exports import as_markdown
-from metamodel.report.study_cells import STUDY_FILE, Group, by_family, read_groups
+from metamodel.report.study_cells import STUDY_FILE, Group, by_family, read_groups, read_study_file
 from metamodel.report.study_tables import SHEETS, mean_text
 from metamodel.report.tables import Sheet
 from metamodel.storage import read_json
@@ -69,7 +69,7 @@ def _progress() -> Sheet:
     rows = []
     for path in sorted((ROOT / "configs" / "studies").glob("*.toml")):
         stored = RESULTS / path.stem / STUDY_FILE
-        results = read_json(stored)["results"].values() if stored.exists() else []
+        results = read_study_file(stored.parent)["results"].values() if stored.exists() else []
         commits = ", ".join(sorted({result["commit"] for result in results})) or "-"
         study = read_study(path)
         rows.append([path.stem, study.title, commits, str(len(results)), str(len(study.cells))])
@@ -77,7 +77,7 @@ def _progress() -> Sheet:
 
 
 def _benchmark(name: str) -> Sheet:
-    stored = read_json(RESULTS / "benchmarks.json")[name]
+    stored = read_json(RESULTS / "benchmarks.json", "benchmarks")[name]
     note, figures = f"{stored['title'].replace('`', '')}. Commit {stored['commit']}.", stored["figures"].items()
     if stored["means"]:
         rows = [[label, _short(mean), f"{float(f'{high - mean:.2g}'):g}"] for label, (mean, _, high) in figures]

@@ -4,12 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import MetamodelError
+from .migrations import RELEASE
 
 if TYPE_CHECKING:
     from .api import load, train
     from .meta_model import OutOfDepthWarning
 
 __all__ = ["MetamodelError", "OutOfDepthWarning", "load", "train"]
+
+__version__ = RELEASE
 
 _HOMES = {"load": ".api", "train": ".api", "OutOfDepthWarning": ".meta_model"}
 

@@ -43,14 +43,14 @@ def train(
     """
     from .report.page import try_report
     from .run import pipeline
-    from .run.sources import FROM_PYTHON, resumed_config
+    from .run.sources import FROM_PYTHON, run_config
 
     arrays = None if isinstance(data, str | os.PathLike) else data
     source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(_path("data", data))}
     source |= {} if start in (None, "") else {"start": str(_path("start", start))}
     folder = _path("out", out)
     resources = pipeline.Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
-    pipeline.train(resumed_config(folder, settings, source), folder, resources, arrays, allow_pickle)
+    pipeline.train(run_config(settings, source), folder, resources, arrays, allow_pickle)
     try_report(folder)
     return load(folder, device)
 

@@ -21,7 +21,7 @@ from .report.terminal import print_families, print_results, print_sheets, result
 from .run import pipeline
 from .run.folder import stored_config
 from .run.memory import check_memory
-from .run.sources import relocated, resumed_config, run_config
+from .run.sources import relocated, run_config
 from .storage import read_json, replacing, sole_writer, write_json
 
 EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
@@ -30,14 +30,13 @@ EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
 def train(flags: Train) -> None:
     given = _given(seed=flags.seed, method=flags.method, data=flags.data and str(flags.data))
     given |= _given(model_free=flags.model_free or None, quality=flags.quality, start=flags.start and str(flags.start))
-    tables = *_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)}
-    config = run_config(*tables)
+    config = run_config(*_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)})
     if config.start and not flags.out:
         raise MetamodelError("--from needs --out, the new run's folder")
     _find_users_modules(config)
     folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or _data_name(config))
     resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device, tensorboard=flags.tensorboard)
-    pipeline.train(resumed_config(folder, *tables), folder, resources, allow_pickle=flags.allow_pickle)
+    pipeline.train(config, folder, resources, allow_pickle=flags.allow_pickle)
     _show_finished(folder)
 
 

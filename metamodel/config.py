@@ -227,6 +227,8 @@ class Config:
     data: str = ""
     data_fingerprint: str = ""
     """Set by the run, so that it never resumes on data that has changed."""
+    asked: Names = field(default=(), compare=False, repr=False)
+    """Set by the run: the settings that were given, as against defaults. A resumed run must be given the same."""
     start: str = ""
     """The run that this one goes on from."""
     level_off: bool = True

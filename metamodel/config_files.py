@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass, replace
 from difflib import get_close_matches
+from functools import reduce
 from importlib.resources import files
 from math import inf, isfinite
 from numbers import Real
@@ -12,9 +13,9 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 
 import tomli_w
 
-from .config import BACKBONES, ColumnSettings, Config, Names, Planner, Ranges
+from .config import BACKBONES, Config, Names, Planner, Ranges
 from .errors import MetamodelError
-from .versions import FORMAT_VERSION, check_version
+from .migrations import FORMAT_VERSION, migrated
 
 Table = dict[str, Any]
 Settings = TypeVar("Settings")
@@ -30,57 +31,37 @@ MODEL_FREE_POLICY: Table = {
 }
 TRAINED: Table = {"collect": {"policies": "trained"}}
 SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
-# Settings that format version 1 lacked, with the values that its runs and datasets had in effect.
-SINCE_VERSION_1: Table = TRAINED | {
-    "start": "",
-    "level_off": False,
-    "columns": asdict(ColumnSettings()),
-    "tasks": {"further": {}},
-    "model": {"signed_reward": False},
-    "policy": {"rungs": 1, "first_cloning": 300.0},
-    "adapt": {"correct": True, "changes": True},
-    "evaluation": {"controls": True},
-}
-AS_VERSION_1: Table = {"format_version": 1}  # among the tables of `build_config`, it asks for that version's defaults
 KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}
 
 
 def read_table(path: Path) -> Table:
-    table = _parsed(path)
-    check_version(path, version := table.pop("format_version", FORMAT_VERSION))
-    return upgraded(table) if version == 1 else table
-
-
-def _parsed(path: Path) -> Table:
+    """A file with no `format_version` is taken to be written for this release."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeError as error:
         raise MetamodelError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise MetamodelError(f"cannot read {path}: {error}") from error
+    return migrated(path, "settings", table.pop("format_version", FORMAT_VERSION), table)
 
 
-def is_of_version_1(path: Path) -> bool:
-    return _parsed(path).get("format_version") == 1
+def named_in(table: Table, settings: Any, prefix: str = "") -> Iterator[str]:
+    """The settings that `table` gives, as `section.key`."""
+    for key, value in table.items():
+        if is_dataclass(section := getattr(settings, key)):
+            yield from named_in(value, section, f"{prefix}{key}.")
+        else:
+            yield prefix + key
 
 
-def upgraded(stored: Table) -> Table:
-    """A config that may have been stored by format version 1."""
-    sections = {"collect": TRAINED["collect"], "policy": {"rungs": 1}}
-    return {"level_off": False} | stored | {name: old | stored.get(name, {}) for name, old in sections.items()}
+def setting(config: Any, name: str) -> Any:
+    return reduce(getattr, name.split("."), config)
 
 
-def identity(config: Config) -> Table:
-    """The settings to name a run or a dataset by. Those that version 1 could have had keep their old names."""
-    return _without(asdict(config), SINCE_VERSION_1)
-
-
-def _without(table: Table, values: Table) -> Table:
-    return {
-        key: _without(value, values.get(key, {})) if isinstance(value, dict) else value
-        for key, value in table.items()
-        if (key, value) not in values.items()
-    }
+def with_setting(settings: Settings, name: str, value: Any) -> Settings:
+    key, _, rest = name.partition(".")
+    changed = with_setting(getattr(settings, key), rest, value) if rest else value
+    return replace(settings, **{key: changed})  # type: ignore[type-var]
 
 
 def assignments(texts: Sequence[str]) -> list[Table]:
@@ -102,17 +83,15 @@ def assignments(texts: Sequence[str]) -> list[Table]:
 
 def build_config(*tables: Table) -> Config:
     """Later tables win. A family's file has a table `when.CASE` for each of the cases below, and for each preset."""
-    is_old = any(table is AS_VERSION_1 for table in tables)
-    tables = tuple(upgraded({}) if table is AS_VERSION_1 else table for table in tables)
     asked = overlay(Config(), *tables)
     asked = overlay(Config(model_free=asked.method in BACKBONES), *tables)
-    family, preset = _shipped("version-1" if is_old else "families", asked.env), _shipped("presets", asked.preset)
+    family, preset = _shipped("families", asked.env), _shipped("presets", asked.preset)
     when, trains = family.pop("when", {}), _trains_collector(asked, tables)
     tables = (*tables, TRAINED) if trains else tables
     cases = {"trained": trains, "paper_split": asked.split == "paper", "model_free": asked.model_free}
     held = MODEL_FREE_POLICY["trained" if trains else "shipped"]
     base = {"model": {"signed_reward": True}, "policy": held} if asked.model_free else {}
-    config = overlay(Config(), _shipped("version-1", "defaults") if is_old else base, family)
+    config = overlay(Config(), base, family)
     config = overlay(config, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {})
     config = overlay(config, *(when.get(case, {}) for case, holds in cases.items() if holds))
     if preset.pop("only_lowers", False):

@@ -18,7 +18,7 @@ from .adapt.guided import GuidedDynamics
 from .adapt.inference import Inference, OODThresholds, TaskEstimate
 from .adapt.online import no_context, optional_context
 from .config import Config, Planner
-from .config_files import check_planners, overlay, upgraded
+from .config_files import check_planners, overlay
 from .data.logs import Logs, Transitions
 from .errors import MetamodelError
 from .model.correction import CorrectionPrior
@@ -149,10 +149,9 @@ class MetaModel:
         metadata = {
             "config": asdict(self.config),
             "structure": self.world.structure,
-            "familiar": self.thresholds,
+            "thresholds": self.thresholds,
             "default_planner": self.default_planner,
             "looseness": self.looseness,
-            "band_scales": self.world.band_scales.tolist(),
         }
         parts = nn.ModuleDict({"world": self.world, "space": self.space, "policy": self.policy})
         parts["prior"] = self._inference.prior
@@ -160,11 +159,10 @@ class MetaModel:
 
     @staticmethod
     def from_stored(tensors: Tensors, metadata: Mapping[str, Any], device: torch.device | str) -> "MetaModel":
-        config, unused = overlay(Config(), upgraded(metadata["config"])), torch.Generator()
+        config, unused = overlay(Config(), metadata["config"]), torch.Generator()
         domain, (tasks, size) = Domain.shaped_like(section("world.domain", tensors)), tensors["space.anchors"].shape
         attends = "world.encoder.attention.flat" in tensors
         world = WorldModel(domain, Structure(*metadata["structure"]), config.model, unused, attends)
-        world.band_scales[:] = torch.tensor(metadata.get("band_scales", tensors["world.interval_scale"].item()))
         space = TaskSpace(config.model.z_size, size, tasks)
         policy = domain.new_policy(size, config.policy.learner.width, unused)
         for name, part in (("world", world), ("space", space), ("policy", policy)):
@@ -172,5 +170,5 @@ class MetaModel:
             part.requires_grad_(False).to(device)
         memory = Logs.from_tensors(section("memory", tensors)).to(device)
         prior = CorrectionPrior(**stored).to(device) if (stored := section("prior", tensors)) else None
-        chosen = OODThresholds(*metadata["familiar"]), metadata["default_planner"], metadata.get("looseness", 0.0)
+        chosen = OODThresholds(*metadata["thresholds"]), metadata["default_planner"], metadata["looseness"]
         return MetaModel(config, world, space, policy, memory, *chosen, prior)

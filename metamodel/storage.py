@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from .errors import MetamodelError
-from .versions import FORMAT_VERSION, check_version
+from .migrations import FORMAT_VERSION, checked_version, migrated
 
 Tensors = dict[str, Tensor]
 
@@ -53,15 +53,28 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, kind: str = "results") -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise MetamodelError(f"cannot read {path}: {error}") from error
     if not (isinstance(content, dict) and "format_version" in content):
         raise MetamodelError(f"{path} is not a metamodel file: it has no format_version")
-    check_version(path, content.pop("format_version"))
-    return content
+    return migrated(path, kind, content.pop("format_version"), content)
+
+
+def write_metrics(path: Path, entries: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps({"format_version": FORMAT_VERSION, **entry}) + "\n" for entry in entries))
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """Empty if there is no such file, as in a folder written by `evaluate --out`."""
+    try:
+        entries = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()] if path.exists() else []
+        versions = [entry.pop("format_version") for entry in entries]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise MetamodelError(f"cannot read {path}: {error}. Delete it to go on without its curves") from error
+    return [migrated(path, "metrics", *pair) for pair in zip(versions, entries, strict=True)]
 
 
 def write_tensors(
@@ -84,16 +97,26 @@ def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["metamodel"])
-            check_version(path, header["format_version"])
+            version = checked_version(path, header["format_version"])
             held, checksum, metadata = header["kind"], header["checksum"], header["facts"]
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-    except (OSError, SafetensorError, KeyError, json.JSONDecodeError) as error:
+    except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise MetamodelError(f"{path} is damaged or not a metamodel file ({error}). {remedy}".rstrip()) from error
     if held != kind:
         raise MetamodelError(f"{path} holds {held}, not {kind}")
     if checksum != _checksum(tensors):
         raise MetamodelError(f"{path} is damaged: its contents do not match their checksum. {remedy}".rstrip())
-    return tensors, metadata
+    content = migrated(path, kind, version, {"tensors": tensors, "facts": metadata})
+    return content["tensors"], content["facts"]
+
+
+@contextmanager
+def blaming_contents(path: Path) -> Iterator[None]:
+    """Around code that builds an object from a file whose facts, which no checksum covers, may be damaged."""
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError, RuntimeError) as error:
+        raise MetamodelError(f"{path} is damaged: {' '.join(repr(error).split())}") from error
 
 
 def _checksum(tensors: Tensors) -> int:

@@ -105,7 +105,7 @@ class BRAC(SAC):
         super().__init__(net, settings)
         sizes = [net.critics.shapes[0][1], settings.width, settings.width, 1]
         self.weight, self.dual = weight, StackedMLP(1, sizes, generator).to(self.target.device).requires_grad_(False)
-        self.dual_trainee = Adam(self.dual)  # under the name that checkpoints store it by
+        self.dual_adam = Adam(self.dual)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     def regulariser(self, batch: Batch, state: Tensor, action: Tensor, mean: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ class BRAC(SAC):
         mix = torch.linspace(0, 1, len(state), device=state.device)[:, None]
         actions = torch.stack([action, logged, action.lerp(logged, mix)]).detach().requires_grad_()
         self.steps += 1
-        with self.dual_trainee as adam:
+        with self.dual_adam as adam:
             logits = self._logits(state.detach().expand(3, -1, -1), actions)
             (slopes,) = torch.autograd.grad(logits[2].sum(), actions, create_graph=True)
             steepness = ((slopes[2].norm(dim=-1) - 1).relu().square() * share).sum()

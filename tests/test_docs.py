@@ -9,8 +9,7 @@ from doc_blocks import ROOT, read_blocks, run_page
 from tiny import play, with_settings
 
 import metamodel
-from metamodel.report.study_cells import STUDY_FILE
-from metamodel.storage import read_json
+from metamodel.report.study_cells import STUDY_FILE, read_study_file
 from metamodel.study.grid import find_study, read_study
 
 REFRESH = runpy.run_path(str(ROOT / "docs" / "refresh.py"))
@@ -31,10 +30,9 @@ def test_an_edited_table_counts_as_drift():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob(f"results/*/{STUDY_FILE}")), ids=lambda path: path.parent.name)
-def test_results_were_made_with_the_shipped_settings(path):
-    """A run's name is a hash of its whole config."""
-    planned = read_study(find_study(path.parent.relative_to(ROOT / "results"))).cells
-    assert read_json(path)["results"].keys() <= {cell.name for cell in planned}
+def test_results_are_of_cells_that_the_shipped_studies_ask_for(path):
+    planned = read_study(find_study(path.parent.relative_to(ROOT / "results")), path.parent).cells
+    assert read_study_file(path.parent)["results"].keys() <= {cell.name for cell in planned}
 
 
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")

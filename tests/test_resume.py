@@ -93,6 +93,7 @@ def test_another_config_never_overwrites_a_run(run):
     assert "tasks.train.goal_y is None there" in refusal(
         "train", *POINT, "--set", "tasks.train.goal_y=[0,1]", "--out", run
     )
+    assert "tasks.test_count is 2 there" in refusal("train", "--env=point_goal", "--preset=smoke", "--out", run)
     assert contents(run) == before
     (run / "config.toml").unlink()
     assert "but no config.toml" in refusal("train", *POINT, "--out", run)
@@ -189,12 +190,15 @@ def test_a_damaged_cache_says_how_to_go_on(run, tmp_path, monkeypatch):
         ("results.json", "[]", "not a metamodel file"),
         ("config.toml", "format_version = 99", "upgrade"),
         ("config.toml", "[model", "cannot read"),
+        ("config.toml", "format_version = 0", "damaged"),
+        ("metrics.jsonl", '{"format_version": 99}', "upgrade"),
     ],
 )
 def test_damaged_or_newer_text_files_are_named(run, name, text, cause):
     (run / name).write_text(text)
     message = refusal("train", *POINT, "--out", run)
     assert name in message and cause in message
+    assert (run / name).read_text() == text
 
 
 @pytest.mark.parametrize(

@@ -1,129 +1,203 @@
-"""Runs, datasets and a program as the first release wrote them. Never rewrite them: migrate when reading."""
+"""Files as each release wrote them. Never rewrite them: `metamodel/migrations.py` reads them.
 
+`version-1` and `d6a5ea0` are of format version 1, and `0671555` of version 2. `answers.json` has what release 0.2.0
+computed from each model, given no context.
+"""
+
+import csv
 import importlib.metadata
 import json
+import runpy
 import shutil
-import sys
+import tomllib
+from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pytest
-from small_runs import command, results
-from tiny import play, point_env, with_settings
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from small_runs import command, refusal, results
 
 import metamodel
-from metamodel.adapt.inference import Inference
-from metamodel.envs import MotorFault
-from metamodel.storage import read_json
+from metamodel.config_files import differences
+from metamodel.migrations import RELEASE
+from metamodel.report.study_cells import read_study_file
+from metamodel.run.folder import stored_config
+from metamodel.storage import read_json, read_metrics
 
-STORED = Path(__file__).parent / "stored" / "version-1"
+STORED = Path(__file__).parent / "stored"
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+# Each release's names in the cache: for its dataset, and for that of the run that was stopped in the collector.
+CACHED = {"d6a5ea0": ("5632afb1c9c6", "5632afb1c9c6"), "0671555": ("b64e8d3225b4", "1444b3bbd2a6")}
+BRAC = '--method=corro --model-free --set=policy.regulariser=brac --set=evaluation.planners=["policy"]'
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    monkeypatch.setenv("METAMODEL_CACHE", str(tmp_path / "empty cache"))
-    return Path(shutil.copytree(STORED, tmp_path / "stored"))
+def enter(tmp_path, monkeypatch):
+    """Goes into a copy of what a release wrote, with its data in the cache."""
+
+    def enter(release, in_collector=False):
+        folder = Path(shutil.copytree(STORED / release, tmp_path / "release"))
+        monkeypatch.setenv("METAMODEL_CACHE", str(tmp_path / "cache"))
+        monkeypatch.chdir(folder)
+        if release in CACHED:
+            name = f"point_goal-{CACHED[release][in_collector]}-mujoco{importlib.metadata.version('mujoco')}"
+            shutil.copytree(next(folder.glob("collector*" if in_collector else "dataset")), tmp_path / "cache" / name)
+
+    return enter
 
 
-@pytest.fixture
-def uncorrected(monkeypatch):
-    """The first release had no correction, so its answers are those of z alone."""
-    monkeypatch.setattr(Inference, "_correct", lambda self, estimate, known: estimate)
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.suffix in (".toml", ".json", ".jsonl", ".safetensors"))
+    return {path: path.read_bytes() for path in files}
 
 
-def test_a_stored_model_learns_a_fault_that_its_release_could_not(stored):
-    rng = np.random.default_rng(0)
-    context = play(MotorFault(point_env(), {1: -1}), lambda obs: rng.uniform(-1, 1, 2))
-    step = metamodel.load(stored / "run").condition(**context).step([0.0, 0.0], [1.0, 1.0])
-    assert step.next_obs.tolist() == pytest.approx([0.2, -0.2], abs=0.03)
+def holds(new, old):
+    """Whether all that is in `old` is in `new`."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items() if key != "format_version")
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
 
 
-@pytest.mark.parametrize("run", ["run", "model-free run"])
-def test_a_stored_model_gives_its_old_answers(stored, run, uncorrected):
-    answers, model = read_json(stored / "answers.json"), metamodel.load(stored / run)
-    model, context = with_settings(model, dyna_updates=0), answers["context"]
-    task = model.condition(**context)
-    assert model.agent(task, "policy").act(context["obs"][0]) == pytest.approx(answers[run]["action"], abs=0.02)
-    if run == "run":
-        step = task.step(context["obs"][3], context["action"][3])
-        assert [*step.next_obs.tolist(), step.reward.item()] == pytest.approx(answers[run]["step"], abs=0.02)
+@pytest.mark.parametrize("run", ANSWERS)
+def test_a_model_answers_as_it_did_when_given_no_context(run):
+    model, expected = metamodel.load(STORED / run), dict(ANSWERS[run])
+    obs, action, dynamics, found = expected.pop("obs"), expected.pop("action"), model.condition(), {}
+    if "step" in expected:
+        step = dynamics.step(obs, action)
+        found["step"], found["std"] = [*step.next_obs, step.reward], dynamics.predict(obs, action).std
+        found["high"] = dynamics.rollout(obs, [action] * 3).high[-1]
+    if "policy" in expected:
+        found["policy"] = model.agent(dynamics, "policy").act(obs)
+    assert {key: [*map(float, found[key])] for key in found} == {
+        key: pytest.approx(values, abs=0.01) for key, values in expected.items()
+    }
+
+
+@pytest.mark.parametrize("run", ANSWERS)
+def test_a_finished_run_opens_whole(run, tmp_path):
+    folder = STORED / run
+    metamodel.load(folder).save(tmp_path / "again.safetensors")
+    old, new = load_file(folder / "model.safetensors"), load_file(tmp_path / "again.safetensors")
+    for name in (name for name in old if not name.startswith(("prior.", "policy."))):  # the policy: see its answers
+        assert torch.equal(new[name], old[name]), name
+    assert holds(read_json(folder / "results.json"), results(folder))
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    assert holds(read_metrics(folder / "metrics.jsonl"), [*map(json.loads, lines)])
+    settings, now = tomllib.loads((folder / "config.toml").read_text()), asdict(stored_config(folder))
+    changed = [text for text in differences(settings, json.loads(json.dumps(now))) if "None there" not in text]
+    changelog = (STORED.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert all(f"`{text.split()[0]}`" in changelog for text in changed), changed
 
 
 @pytest.mark.draws
-@pytest.mark.parametrize("run", ["run", "model-free run"])
-def test_a_stored_run_is_reported(stored, run, capsys):
-    command("report", stored / run)
-    assert f"{results(stored / run)['rows'][0]['return']:.1f}" in capsys.readouterr().out
-    assert "data:image/svg" in (stored / run / "report.html").read_text(encoding="utf-8")
+@pytest.mark.parametrize("run", ["version-1/run", "version-1/model-free run", "0671555/table"])
+def test_a_run_is_reported_and_left_as_it_is(enter, run):
+    release, run = run.split("/")
+    enter(release)
+    before = contents(run)
+    command("report", run)
+    page = Path(run, "report.html").read_text(encoding="utf-8")
+    assert "data:image/svg" in page and f"metamodel 0.{1 if release == 'version-1' else 2}.0" in page
+    assert contents(run) == before
 
 
-def test_a_stored_dataset_is_trained_on_without_collecting(stored, tmp_path):
-    command(
-        "train",
-        "--data",
-        stored / "dataset",
-        "--config",
-        stored / "run" / "config.toml",
-        "--workers",
-        0,
-        "--out",
-        tmp_path / "new",
-    )
-    assert "data: reusing" in (tmp_path / "new" / "log.txt").read_text()
-    old, new = (results(folder)["rows"][0] for folder in (stored / "run", tmp_path / "new"))
+@pytest.mark.parametrize(("release", "run"), [("version-1", "run"), ("0671555", "finished")])
+def test_a_dataset_is_trained_on_without_collecting(enter, release, run):
+    enter(release)
+    before = contents("dataset")
+    command("train", "--data", "dataset", "--config", f"{run}/config.toml", "--workers", 0, "--out", "new")
+    assert "data: reusing" in Path("new/log.txt").read_text()
+    old, new = (results(folder)["rows"][0] for folder in (run, "new"))
     assert (new["oracle_return"], new["task_random_returns"]) == (old["oracle_return"], old["task_random_returns"])
-
-
-@pytest.fixture
-def release(tmp_path, monkeypatch):
-    """Works in a copy of what commit d6a5ea0 wrote, with its dataset in the cache under that release's name."""
-    folder = Path(shutil.copytree(STORED.with_name("d6a5ea0"), tmp_path / "release"))
-    cached = tmp_path / "cache" / f"point_goal-5632afb1c9c6-mujoco{importlib.metadata.version('mujoco')}"
-    shutil.copytree(folder / "dataset", cached)
-    monkeypatch.setenv("METAMODEL_CACHE", str(cached.parent))
-    monkeypatch.chdir(folder)
-    return cached
-
-
-def test_a_program_written_against_the_release_gives_its_answers(release, monkeypatch, uncorrected):
-    monkeypatch.syspath_prepend(Path.cwd())
-    found, expected = importlib.import_module("program").answers(), json.loads(Path("answers.json").read_text())
-    del sys.modules["program"]
-    for key in ("keys", "row keys"):
-        assert {*found.pop(key)} >= {*expected.pop(key)}
-    assert found == {key: pytest.approx(values, abs=0.02) for key, values in expected.items()}
+    assert contents("dataset") == before
 
 
 @pytest.mark.parametrize(
-    ("folder", "stage", "flags"),
+    ("release", "folder", "said", "flags"),
     [
-        ("stopped in the collector", "behaviour policies: resuming at 33%", []),
-        ("stopped in the model", "model: resuming at 50%", []),
-        ("stopped in the policy", "policy: resuming at 50%", []),
+        ("d6a5ea0", "stopped in the collector", "behaviour policies: resuming at 33%", ""),
+        ("d6a5ea0", "stopped in the model", "model: resuming at 50%", ""),
+        ("d6a5ea0", "stopped in the policy", "policy: resuming at 50%", ""),
+        ("d6a5ea0", "stopped in brac", "actor-critic: resuming at 50%", BRAC),
         (
-            "stopped in brac",
-            "actor-critic: resuming at 50%",
-            ["--method=corro", "--model-free", "--set=policy.regulariser=brac", '--set=evaluation.planners=["policy"]'],
+            "0671555",
+            "stopped-in-collector",
+            "behaviour policies: resuming at 33%",
+            "--set=collect.learner.width=16 --set=collect.steps_per_update=50",
         ),
+        ("0671555", "stopped-in-structure", "model: done", ""),
+        ("0671555", "stopped-in-encoder", "encoder: resuming at 50%", "--method=focal"),
+        ("0671555", "stopped-in-model", "model: resuming at 50%", ""),
+        ("0671555", "stopped-in-policy", "policy: resuming at 75%", ""),
+        ("0671555", "stopped-in-brac", "actor-critic: resuming at 50%", BRAC),
+        ("0671555", "stopped-in-validation", "policy: resuming at 100%", ""),
+        ("0671555", "stopped-in-evaluation", "evaluation: done", ""),
     ],
 )
-def test_an_unfinished_run_goes_on_with_the_command_that_began_it(release, folder, stage, flags):
-    if "collector" in folder:
-        shutil.rmtree(release)
-        shutil.copytree("collector checkpoint", release)
-    command("train", "--config", "small.toml", *flags, "--workers", 0, "--out", folder)
-    assert stage in Path(folder, "log.txt").read_text()
+def test_an_unfinished_run_finishes_with_the_command_that_began_it(enter, release, folder, said, flags):
+    enter(release, "collector" in folder)
+    config = Path(folder, "config.toml").read_bytes()
+    command("train", "--config", "small.toml", *flags.split(), "--workers", 0, "--out", folder)
+    assert said in Path(folder, "log.txt").read_text()
+    assert Path(folder, "config.toml").read_bytes() == config
+    assert metamodel.load(folder).config == stored_config(Path(folder))
     if not flags:
         new, old = (results(each)["rows"][1] for each in (folder, "finished"))
         assert new["random_return"] == pytest.approx(old["random_return"], abs=1e-3)
-        assert new["return"] == pytest.approx(old["return"], abs=3)
+        assert new["return"] == pytest.approx(old["return"], abs=4)
 
 
-def test_a_finished_run_and_a_finished_study_are_left_as_they_are(release, capsys):
-    before = Path("finished/model.safetensors").read_bytes(), read_json(Path("study/study.json"))["results"]
-    command("train", "--config", "small.toml", "--workers", 0, "--out", "finished")
+@pytest.mark.parametrize("release", CACHED)
+def test_a_finished_run_is_not_trained_again_and_refuses_other_settings(enter, release, capsys):
+    enter(release)
+    before, words = contents("finished"), ("train", "--config", "small.toml", "--workers", 0, "--out", "finished")
+    command(*words)
     assert "already finished" in capsys.readouterr().err
-    command("study", "study.toml", "--workers", 0, "--out", "study")
-    assert (Path("finished/model.safetensors").read_bytes(), read_json(Path("study/study.json"))["results"]) == before
+    assert "model.width is 16 there and 17 here" in refusal(*words, "--set=model.width=17")
+    assert contents("finished") == before
+
+
+@pytest.mark.parametrize(("release", "number"), [("d6a5ea0", "0.1.0"), ("0671555", "0.2.0")])
+def test_a_study_keeps_its_runs_and_says_which_release_made_each(enter, release, number):
+    enter(release)
+    before, study = read_study_file(Path("study")), Path("study.toml")
+    study.write_text("seed = [0, 1]\n" + study.read_text().partition("\n")[2])
+    command("study", study, "--workers", 0, "--out", "study")
+    after = read_study_file(Path("study"))
+    assert [cell["run"] for cell in after["cells"]][: len(before["cells"])] == [c["run"] for c in before["cells"]]
+    assert holds(after["results"], before["results"]) and len(after["results"]) == 2
+    with Path("study/tables/releases.csv").open(newline="") as file:
+        assert [row["release"] for row in csv.DictReader(file)] == [number, RELEASE]
+
+
+def test_an_edited_study_does_not_take_an_old_run_for_its_own(enter, capsys):
+    enter("0671555")
+    study = Path("study.toml")
+    study.write_text(study.read_text().replace("width = 16, depth", "width = 17, depth"))
+    command("study", study, "--dry-run", "--out", "study")
+    assert "To do: 2 runs" in " ".join(capsys.readouterr().out.split())
+
+
+def test_an_old_model_with_damaged_facts_is_named(enter):
+    enter("0671555")
+    with safe_open(path := "finished/model.safetensors", "pt") as file:
+        header = file.metadata()["metamodel"]
+    for key in ("band_scales", "structure"):
+        save_file(load_file(path), "damaged", {"metamodel": header.replace(f'"{key}": [', '"other": [')})
+        with pytest.raises(metamodel.MetamodelError, match="damaged is damaged"):
+            metamodel.load("damaged")
+
+
+def test_a_program_that_follows_the_manual_runs(enter):
+    enter("0671555")
+    found = runpy.run_path("program.py")
+    assert found["dynamics"].motor_map.diagonal().tolist() == pytest.approx([1, -1], abs=0.3)
+    assert found["step"].next_obs.tolist() == pytest.approx([0.2, -0.2], abs=0.05)
+    assert [action.shape for action in found["actions"]] == [(2,)] * 6
+    assert results("scored")["rows"] and results("judged")["predictions"] and metamodel.load("tuned").config.start

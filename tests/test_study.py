@@ -11,6 +11,7 @@ import pytest
 from doc_blocks import ROOT
 from small_runs import SMALL, command, outcome, refusal, small_run
 
+from metamodel import config_files
 from metamodel.errors import MetamodelError
 from metamodel.report.statistics import interquartile_mean, mean_over_seeds, probability_of_improvement
 from metamodel.report.study_cells import Group
@@ -147,6 +148,14 @@ def test_a_study_on_a_cluster_brings_its_runs_and_data_back(shared_folder, tmp_p
     (run,) = (tmp_path / "out" / "runs").iterdir()
     assert outcome(run) == expected
     assert len(list((tmp_path / "cache").glob("*/logs.safetensors"))) == 1
+
+
+def test_a_changed_default_renames_no_run(tmp_path, monkeypatch):
+    path, shipped = study_file(tmp_path, "seed = [0, 1]"), config_files._shipped
+    before = read_study(path).cells
+    monkeypatch.setattr(config_files, "_shipped", lambda *place: shipped(*place) | {"mpc": {"plans": 5}})
+    after = read_study(path).cells
+    assert [cell.name for cell in after] == [cell.name for cell in before] and after[0].config != before[0].config
 
 
 def test_two_grids_cannot_share_a_name(tmp_path):

@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..config import Config
-from ..config_files import differences, identity, overlay, upgraded
+from ..config_files import differences, overlay
 from ..data.logs import Logs
 from ..envs.family import FamilyError
 from ..envs.registry import GYM_PREFIX
@@ -44,7 +44,7 @@ def cache_root() -> Path:
 
 def collected_with(folder: Path) -> dict:
     """The settings that made the dataset in `folder`, as a table of a run's config."""
-    stored = upgraded(read_json(folder / MANIFEST)["config"])
+    stored = read_json(folder / MANIFEST, "a dataset")["config"]
     return {key: value for key, value in stored.items() if key in MANIFEST_KEYS}
 
 
@@ -139,7 +139,9 @@ class Dataset:
 
     @cached_property
     def key(self) -> str:
-        settings = identity(self.config)["collect"] | {"oracle_steps": 0, "ood_oracle_steps": 0}
+        settings = asdict(self.config.collect) | {"oracle_steps": 0, "ood_oracle_steps": 0}
+        if not self.is_shipped:  # a trained collector is named by its own settings
+            del settings["policies"]
         settings |= {"level_off": True} if self.levels_off else {}
         family = type(self.benchmark.family)
         # A user's own family is likely to be edited between runs.

@@ -11,6 +11,7 @@ from ..envs.tasks import distance_from_training, merged
 from ..eval.quality import HORIZONS
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained
+from ..migrations import RELEASE
 from .protocol import conditions_of, hardest, task_set
 from .representation import diagnose
 from .trials import Record
@@ -31,7 +32,15 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
     results: Results = {
         **{key: getattr(config, key) for key in ("env", "split", "method", "model_free", "quality", "seed", "preset")},
         "default_planner": model.default_planner,
+        "release": RELEASE,
         "structure": None,
+        "has_rewards": True,
+        "obs_names": list(config.columns.obs),
+        "ranges": {},
+        "angles": [],
+        "predictions": {},
+        "seconds": {},
+        "warnings": [],
         "rows": _rows(model, dataset, records) if dataset else [],
         "model": {},
         "tasks": {
@@ -46,8 +55,6 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
         results["has_rewards"] = model.world.domain.has_rewards
         results["model"] = {name: _model_quality(some) for name, some in reversed(with_context.items())}
         results["tasks"]["train"] = {"coordinates": model.space.anchors.tolist()}
-    if config.columns.obs:
-        results["obs_names"] = list(config.columns.obs)
     if dataset:
         family, split = dataset.benchmark.family, dataset.benchmark.split
         for name, fields in results["tasks"].items():
@@ -94,7 +101,7 @@ def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float:
 def merge_rows(old: Results, new: Results) -> Results:
     """`new`, with the rows of `old` that it does not replace."""
     rows = {(row["condition"], row["planner"]): row for row in (*old["rows"], *new["rows"])}
-    return old | new | {"rows": list(rows.values())}
+    return new | {key: old[key] for key in ("predictions", "seconds", "warnings")} | {"rows": list(rows.values())}
 
 
 def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Record]]) -> list[dict]:

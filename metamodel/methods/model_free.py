@@ -12,14 +12,14 @@ from torch import Tensor
 
 from ..adapt.online import Observer, OnlineAgent, no_context, optional_context
 from ..config import Config, Planner
-from ..config_files import check_planners, overlay, upgraded
+from ..config_files import check_planners, overlay
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..meta_model import MODEL_FILE, MetaModel
 from ..model.domain import Domain
 from ..model.world import Encoder
 from ..planners.checks import torch_defaults, whole_number
-from ..storage import Tensors, read_tensors, section, write_tensors
+from ..storage import Tensors, blaming_contents, read_tensors, section, write_tensors
 from .backbone import Backbone
 from .registry import find_backbone
 
@@ -77,7 +77,7 @@ class ModelFree:
 
     @staticmethod
     def from_stored(tensors: Tensors, metadata: Mapping[str, Any], device: torch.device | str) -> "ModelFree":
-        config, domain = overlay(Config(), upgraded(metadata["config"])), Domain.shaped_like(section("domain", tensors))
+        config, domain = overlay(Config(), metadata["config"]), Domain.shaped_like(section("domain", tensors))
         stored, unused = section("encoder", tensors), torch.Generator()
         encoder = Encoder(domain, config.model, unused, "attention.flat" in stored) if stored else None
         backbone = find_backbone(config)(config, domain, encoder, unused)
@@ -122,4 +122,5 @@ def load_trained(path: Path, device: torch.device | str = "cpu") -> Trained:
         cause = "its training has not finished" if (path / "config.toml").exists() else "it is not a run folder"
         raise MetamodelError(f"there is no model in {path}: {cause}")
     tensors, metadata = read_tensors(file, "a model")
-    return (ModelFree if metadata["config"]["model_free"] else MetaModel).from_stored(tensors, metadata, device)
+    with blaming_contents(file):
+        return (ModelFree if metadata["config"]["model_free"] else MetaModel).from_stored(tensors, metadata, device)

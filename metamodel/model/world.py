@@ -269,7 +269,7 @@ class WorldModel(nn.Module):
         self.dynamics = DynamicsHead(structure.dynamics, self.members, sizes, z_size, generator)
         self.rewards = RewardHead(structure.reward, self.members, inputs + domain.obs_size, z_size, generator)
         self.register_buffer("interval_scale", torch.ones(()))
-        self.register_buffer("band_scales", torch.ones(BAND_STEPS), persistent=False)
+        self.register_buffer("band_scales", torch.ones(BAND_STEPS))
         self.dynamics.net.reduced = self.rewards.net.reduced = settings.precision == "auto"
 
     def encode(self, context: Transitions) -> Tensor:

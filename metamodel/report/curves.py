@@ -1,15 +1,11 @@
 """Learning curves, from `metrics.jsonl`."""
 
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ..errors import MetamodelError
-from ..versions import check_version
 from .drawing import BLUE, GREY, WIDE, floats, label, log_y, panels
 
 Metrics = Sequence[Mapping[str, Any]]
@@ -41,19 +37,6 @@ CURVES = (
     Curve("policy", "Critic", "updates", "loss", {"critic_loss": ""}, log=True),
     Curve("policy", "Policy", "updates", "return in training tasks", {"training_return": ""}),
 )
-
-
-def read_metrics(path: Path) -> Metrics:
-    """Empty if there is no such file, as in a folder written by `evaluate --out`."""
-    if not path.exists():
-        return []
-    try:
-        entries = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-        for entry in entries:
-            check_version(path, entry["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise MetamodelError(f"cannot read {path}: {error}. Delete it to get a report without its curves") from error
-    return entries
 
 
 def learning_figure(metrics: Metrics) -> Figure | None:

@@ -77,7 +77,7 @@ def rollout_figure(results: Results) -> Figure | None:
     moving = np.flatnonzero(np.ptp(every, axis=0) > 0) if np.ptp(every, axis=0).any() else np.arange(every.shape[1])
     # Evenly spaced, so that neither the best nor the worst columns are picked.
     columns = moving[np.linspace(0, len(moving) - 1, min(ROLLOUT_COLUMNS, len(moving))).round().astype(int)]
-    titles = results.get("obs_names") or [f"observation {column}" for column in range(every.shape[1])]
+    titles = results["obs_names"] or [f"observation {column}" for column in range(every.shape[1])]
     figure, axes = panels(WIDE, 0.9 + 1.8 * len(names), len(columns), len(names))
     for index, ax in enumerate(axes):
         name, column = names[index // len(columns)], columns[index % len(columns)]
@@ -112,7 +112,7 @@ def multi_step_figure(results: Results) -> Figure | None:
 
 
 def context_figure(results: Results) -> Figure | None:
-    curves = {name: results["model"][name].get("context_errors") for name in conditions(results["model"])}
+    curves = {name: results["model"][name]["context_errors"] for name in conditions(results["model"])}
     if not any(curves.values()):
         return None
     figure, (ax,) = panels(WIDE, 3.4)

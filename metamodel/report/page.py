@@ -7,9 +7,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..config_files import read_table
-from ..storage import read_json, sole_writer, write_text
-from .curves import Metrics, learning_figure, read_metrics
+from ..config import Config
+from ..config_files import overlay, read_table
+from ..storage import read_json, read_metrics, sole_writer, write_text
+from .curves import Metrics, learning_figure
 from .drawing import Results, data_uri
 from .extrapolation import extrapolation_figure, task_axis
 from .model_plots import (
@@ -31,7 +32,7 @@ REPORT_FILE = "report.html"
 def write_report(folder: Path) -> Path:
     results, metrics = read_json(folder / "results.json"), read_metrics(folder / "metrics.jsonl")
     config = folder / "config.toml"
-    settings = read_table(config) if config.exists() else {}
+    settings = overlay(Config(), read_table(config) if config.exists() else {})
     return write_page(
         folder,
         "run",
@@ -45,7 +46,7 @@ def write_report(folder: Path) -> Path:
         representation=representation_sheet(results),
         predictions=[
             (title(name), scores, column_sheet(name, scores), horizon_sheet(name, scores))
-            for name, scores in results.get("predictions", {}).items()
+            for name, scores in results["predictions"].items()
         ],
         images=_images(results, metrics),
         facts=_facts(results, metrics, settings),
@@ -84,13 +85,13 @@ def _images(results: Results, metrics: Metrics) -> dict[str, str]:
         "behaviour": behaviour_figure(results),
         "learning": learning_figure(metrics),
     }
-    for place, scores in enumerate(results.get("predictions", {}).values(), start=1):
+    for place, scores in enumerate(results["predictions"].values(), start=1):
         figures |= {f"paths_{place}": paths_figure(scores), f"errors_{place}": errors_figure(scores)}
     return {name: data_uri(figure) for name, figure in figures.items() if figure}
 
 
-def _facts(results: Results, metrics: Metrics, settings: Mapping[str, Any]) -> Mapping[str, str]:
-    ranges, structure = results.get("ranges", {}), results["structure"]
+def _facts(results: Results, metrics: Metrics, settings: Config) -> Mapping[str, str]:
+    ranges, structure = results["ranges"], results["structure"]
     validation = ", ".join(
         f"{key.removesuffix('_return')} {number(value, '.1f')}"
         for entry in metrics
@@ -98,16 +99,17 @@ def _facts(results: Results, metrics: Metrics, settings: Mapping[str, Any]) -> M
         for key, value in entry.items()
         if key.endswith("_return")
     )
-    reward = structure["reward"] if structure and results.get("has_rewards", True) else "none was logged"
+    reward = structure["reward"] if structure and results["has_rewards"] else "none was logged"
     facts = {
-        "Data": settings.get("data", ""),
-        "Fine-tuned from": settings.get("start", ""),
+        "Data": settings.data,
+        "Fine-tuned from": settings.start,
         "Training range": ranges_text(ranges.get("train", {})),
         **{f"Range of task_{name}": ranges_text(box) for name, box in ranges.items() if name != "train"},
         "Training tasks": str(len(results["tasks"]["train"]["coordinates"])) if structure else "",
         "Data quality": results["quality"] if results["quality"] != "all" else "",
         "Model structure": structure and f"dynamics: {structure['dynamics']}; reward: {reward}",
         "Default planner": results["default_planner"] + (validation and f" (validation returns: {validation})"),
-        "Time": ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in results.get("seconds", {}).items()),
+        "Made by": f"metamodel {results['release']}",
+        "Time": ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in results["seconds"].items()),
     }
     return {name: text for name, text in facts.items() if text}

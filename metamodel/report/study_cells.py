@@ -44,9 +44,13 @@ class Group:
         return np.array([[all(a[key] == b[key] for key in keys) for b in other.results] for a in self.results], bool)
 
 
+def read_study_file(folder: Path) -> dict[str, Any]:
+    return read_json(folder / STUDY_FILE, "a study")
+
+
 def read_groups(folder: Path) -> list[Group]:
     """Family by family, each in the order of the study's file."""
-    study, groups = read_json(folder / STUDY_FILE), dict[tuple[str, str, str], Group]()
+    study, groups = read_study_file(folder), dict[tuple[str, str, str], Group]()
     for cell in study["cells"]:
         key = cell["env"], cell["split"], cell["variant"]
         group = groups.setdefault(key, Group(*key))

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from ..storage import read_json, replacing, write_text
+from ..storage import replacing, write_text
 from .drawing import data_uri
 from .exports import FORMATS
 from .page import write_page
-from .study_cells import STUDY_FILE, by_family, read_groups
+from .study_cells import by_family, read_groups, read_study_file
 from .study_plots import curves_figure, intervals_figure
 from .study_tables import SHEETS
 
@@ -32,5 +32,5 @@ def write_study_report(folder: Path) -> Path:
                 images[f"{stem}-{kind}"] = data_uri(figure)
                 with replacing(folder / "figures" / f"{stem}-{kind}.pdf") as partial:
                     figure.savefig(partial, metadata={"CreationDate": None})
-    title, presets = read_json(folder / STUDY_FILE)["title"], sorted({g.cells[0]["preset"] for g in groups})
+    title, presets = read_study_file(folder)["title"], sorted({g.cells[0]["preset"] for g in groups})
     return write_page(folder, "study", title=title, presets=presets, sheets=sheets, families=families, images=images)

@@ -133,6 +133,16 @@ def missing_sheet(groups: list[Group]) -> Sheet:
     return Sheet("Missing runs", ["family", "variant", "seed", "cause"], 4, rows, "No figure includes these runs.")
 
 
+def releases_sheet(groups: list[Group]) -> Sheet:
+    rows = [
+        [group.family, group.variant, result["release"], result["commit"] or "-", str(cell["seed"])]
+        for group in groups
+        for cell, result in zip((c for c in group.cells if c not in group.missing), group.results, strict=True)
+    ]
+    note = "The release that finished each run. Settings that the study's file leaves out are those that it began with."
+    return Sheet("Made by", ["family", "variant", "release", "commit", "seed"], 4, rows, note)
+
+
 SHEETS = {
     "returns": summary_sheet,
     "controls": controls_sheet,
@@ -140,6 +150,7 @@ SHEETS = {
     "planners": planners_sheet,
     "measures": measures_sheet,
     "statistics": statistics_sheet,
+    "releases": releases_sheet,
     "missing": missing_sheet,
 }
 

@@ -76,7 +76,7 @@ def model_sheet(results: Mapping[str, Any]) -> Sheet:
         ]
         for condition, quality in results["model"].items()
     ]
-    predicted = "the observation's change" + " and the reward" * results.get("has_rewards", True)
+    predicted = "the observation's change" + " and the reward" * results["has_rewards"]
     note = (
         f"Mean squared errors on an episode other than the context. One step: of {predicted}, where predicting "
         "the average scores about 1. More steps: of the observation, over its variance."

@@ -19,7 +19,7 @@ def print_results(results: Mapping[str, Any]) -> None:
 
 def result_sheets(results: Mapping[str, Any]) -> list[Sheet]:
     sheets = [sheet(results) for sheet in (returns_sheet, controls_sheet, model_sheet, representation_sheet)]
-    return sheets + prediction_sheets(results.get("predictions", {}))
+    return sheets + prediction_sheets(results["predictions"])
 
 
 def print_sheets(*sheets: Sheet) -> None:

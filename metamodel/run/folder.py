@@ -1,6 +1,5 @@
 """A run folder: one writer at a time, one config for ever, and what an interrupted run needs to go on."""
 
-import json
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
-from ..config_files import config_text, differences, overlay, read_table
+from ..config_files import config_text, differences, overlay, read_table, setting, with_setting
 from ..errors import MetamodelError
 from ..progress import Progress
-from ..storage import Tensors, read_tensors, sole_writer, write_tensors, write_text
+from ..storage import Tensors, read_metrics, read_tensors, sole_writer, write_metrics, write_tensors, write_text
 from ..train.rounds import Checkpoint, History
 from ..train.stages import DEPENDS_ON, stage_key
-from ..versions import FORMAT_VERSION
 from .tensorboard import Curves
 
+METRICS_FILE = "metrics.jsonl"
+IDENTITY = ("env", "data", "start", "split", "method", "model_free", "quality", "preset", "seed")  # asked for or not
 COLLECTED = "collected-"  # starts the fingerprint of a folder that `collect` wrote
 
 
@@ -29,18 +29,19 @@ class Run:
     def __init__(self, folder: Path, config: Config, quiet: bool, stages: Path | None = None) -> None:
         self.folder, self.config, self.unfinished, self.stages = folder, config, folder / "unfinished", stages
         self.progress = Progress(folder / "log.txt", quiet)
-        self._metrics: dict[str, History] = {}
+        self._metrics: dict[str, History] = {
+            stage: list(some) for stage, some in groupby(read_metrics(folder / METRICS_FILE), itemgetter("stage"))
+        }
         self._chores: list[Callable[[], None]] = []
         self._curves: Curves | None = None
 
     @contextmanager
     def charting(self) -> Iterator[None]:
         """Write the curves for TensorBoard too, starting with those that are stored."""
-        self._curves, path = Curves(self.folder / "tensorboard"), self.folder / "metrics.jsonl"
+        self._curves = Curves(self.folder / "tensorboard")
         try:
-            entries = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
-            for stage, some in groupby(entries, itemgetter("stage")):
-                self._curves.extend(stage, list(some))
+            for stage, history in self._metrics.items():
+                self._curves.extend(stage, history)
             yield
         finally:
             self._curves.writer.close()
@@ -67,12 +68,8 @@ class Run:
     def set_metrics(self, stage: str, history: History) -> None:
         """The whole file is rewritten, so a resumed run leaves no line twice."""
         self._metrics[stage] = history
-        lines = [
-            json.dumps({"format_version": FORMAT_VERSION, "stage": name, **entry}) + "\n"
-            for name, entries in self._metrics.items()
-            for entry in entries
-        ]
-        write_text(self.folder / "metrics.jsonl", "".join(lines))
+        entries = ({"stage": name, **entry} for name, some in self._metrics.items() for entry in some)
+        write_metrics(self.folder / METRICS_FILE, entries)
         if self._curves:
             self._curves.extend(stage, history)
 
@@ -106,7 +103,7 @@ def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | N
     """Start a run in `folder`, or take up the one there if its config is the same."""
     if folder.is_dir() and not (folder / "config.toml").exists():
         others = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
-        if clash := {"model.safetensors", "results.json", "metrics.jsonl", "report.html", "unfinished"} & {*others}:
+        if clash := {"model.safetensors", "results.json", METRICS_FILE, "report.html", "unfinished"} & {*others}:
             raise MetamodelError(f"{folder} holds {min(clash)} but no config.toml; choose another --out")
     with sole_writer(folder):
         if not (folder / "config.toml").exists():
@@ -125,14 +122,26 @@ def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | N
         yield Run(folder, config, quiet, stages)
 
 
+def resumed(folder: Path, config: Config) -> Config:
+    """The config of the run in `folder`, if there is one, under all that was asked for then or now.
+
+    So a default that has changed since the run began makes no difference, and a changed request does.
+    """
+    if not (folder / "config.toml").is_file():
+        return config
+    stored = stored_config(folder)
+    for name in {*IDENTITY, *stored.asked, *config.asked}:
+        stored = with_setting(stored, name, setting(config, name))
+    return stored
+
+
 def _as_moved(stored: Config, asked: Config) -> Config:
-    """Data is known by its fingerprint, wherever it lies. Version 1 took none of a folder that `collect` wrote."""
+    """Data is known by its fingerprint, wherever it lies. That of collected logs may be given by its start alone."""
+    stored = replace(stored, asked=asked.asked)
     if stored.start and asked.start:  # the fingerprint covers that run's model too
         stored = replace(stored, start=asked.start)
     if not (stored.data and asked.data):
         return stored
-    is_earlier = (
-        asked.data_fingerprint.startswith(COLLECTED)
-        and asked.data_fingerprint.partition(" ")[2] == stored.data_fingerprint
-    )
-    return replace(stored, data=asked.data, data_fingerprint=(asked if is_earlier else stored).data_fingerprint)
+    (logs, _, rest), (their_logs, _, their_rest) = (each.data_fingerprint.partition(" ") for each in (stored, asked))
+    is_same = logs.startswith(COLLECTED) and their_logs.startswith(logs) and rest == their_rest
+    return replace(stored, data=asked.data, data_fingerprint=(asked if is_same else stored).data_fingerprint)

@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator
-from functools import reduce
 
 from ..config import Config
+from ..config_files import setting
 from ..errors import MetamodelError
 from ..eval.protocol import BATCH
 from ..train.rounds import ROUND
@@ -16,9 +16,9 @@ def check_memory(config: Config, obs_size: int, action_size: int, learns: bool =
     """Each estimate is a floor, so nothing that could have run is refused."""
     for numbers, names in _needs(config, obs_size, action_size, learns):
         if 4 * numbers > (limit := memory_limit()):
-            name = max(names.split(), key=lambda name: _setting(config, name) / max(1, _setting(Config(), name)))
+            name = max(names.split(), key=lambda name: setting(config, name) / max(1, setting(Config(), name)))
             raise MetamodelError(
-                f"{name} = {_setting(config, name):,} needs at least {4 * numbers / 10**9:,.0f} GB of memory, "
+                f"{name} = {setting(config, name):,} needs at least {4 * numbers / 10**9:,.0f} GB of memory, "
                 f"and there are {limit / 1e9:.0f} GB"
             )
 
@@ -83,7 +83,3 @@ def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tupl
     if "macaw" in stages:
         sizes, macaw = "macaw.latent macaw.width macaw.rows_per_task", config.macaw
         yield macaw.width * (8 * macaw.latent * macaw.width + 16 * macaw.rows_per_task), sizes
-
-
-def _setting(config: Config, name: str) -> int:
-    return reduce(getattr, name.split("."), config)  # type: ignore[arg-type, return-value]

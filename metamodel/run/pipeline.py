@@ -33,7 +33,7 @@ from ..storage import read_json, write_json
 from ..train.learning import TrainingData, learn, learn_on_workers
 from ..train.stages import duration_text, learning_seconds
 from ..workers import Workers, open_workers
-from .folder import Run, open_run, stored_config
+from .folder import Run, open_run, resumed, stored_config
 from .memory import check_memory
 from .sources import (
     HeldOut,
@@ -82,6 +82,7 @@ class Resources:
 def train(
     config: Config, folder: Path, resources: Resources, in_memory: InMemory = None, allow_pickle: bool = False
 ) -> Results:
+    config = resumed(folder, config)
     device, dataset = usable_device(resources.device), open_dataset(config, resources.cache)
     find_objective(config.method)
     if resources.tensorboard:
@@ -126,7 +127,7 @@ def train(
             results = assemble(model, dataset, evaluate(run, model, dataset, workers, config.evaluation.planners))
         elif held_out and isinstance(model, MetaModel):
             results = assemble(model, None, {"held_out": _held_out_records(model, list(held_out.values()))})
-            results["predictions"] = {"held_out": _predictions(run, model, held_out)}
+            results["predictions"] = {"held_out": _predictions(run, model, held_out) | {"warnings": []}}
         else:
             results = assemble(model, None, {})
         results |= {"seconds": run.progress.seconds, "warnings": doubts}
@@ -152,7 +153,7 @@ def evaluate_on_logs(folder: Path, out: Path, config: Config, data: Path, allow_
         _say_what_was_read(run, what_was_read, doubts, quiet=False)
         scores = _predictions(run, model, dict(zip(names, logs.tasks(), strict=True))) | {"warnings": doubts}
         results = read_json(out / RESULTS_FILE) if (out / RESULTS_FILE).exists() else assemble(model, None, {})
-        results["predictions"] = results.get("predictions", {}) | {str(data): scores}
+        results["predictions"] = results["predictions"] | {str(data): scores}
         write_json(out / RESULTS_FILE, results)
     return scores
 

@@ -12,7 +12,7 @@ import torch
 
 from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mismatches
 from ..config import ColumnSettings, Config
-from ..config_files import AS_VERSION_1, Table, build_config, is_of_version_1
+from ..config_files import Table, build_config, named_in
 from ..data import tables
 from ..data.arrays import logs_from_arrays
 from ..data.doubts import check_episodes
@@ -37,8 +37,11 @@ MOST_HELD_OUT = 20  # tasks: each takes seconds to score
 
 def run_config(*tables: Table) -> Config:
     """The config that these tables ask for. A folder written by `collect` brings the settings that made it."""
-    if start := build_config(*tables).start:
-        folder = Path(start).expanduser().resolve()
+    config = build_config(*tables)
+    asked = {name for table in tables for name in named_in(table, config)} - {"asked", "data_fingerprint"}
+    tables = (*tables, {"asked": sorted(asked)})
+    if config.start:
+        folder = Path(config.start).expanduser().resolve()
         tables = (inherited_settings(folder), *tables, {"start": str(folder)})
     config = build_config(*tables)
     if not (config.env or config.data):
@@ -55,24 +58,15 @@ def run_config(*tables: Table) -> Config:
     return replace(config, data=str(data))
 
 
-def resumed_config(folder: Path, *tables: Table) -> Config:
-    """`run_config`, but a run that version 1 began in `folder` goes on with that version's defaults."""
-    began = (folder / "config.toml").is_file() and is_of_version_1(folder / "config.toml")
-    return run_config(AS_VERSION_1 if began else {}, *tables)
-
-
 def relocated(folder: Path) -> Config:
     """The run's config. If it learned from a folder that `collect` wrote, and the two have moved, that is found."""
     config = stored_config(folder)
-    # Version 1 took no fingerprint of such a folder, and always one of the user's own logs.
-    if not (config.data and config.data_fingerprint[: len(COLLECTED)] in ("", COLLECTED)):
+    if not config.data_fingerprint.startswith(COLLECTED):
         return config
     parts, places = Path(config.data).parts, (folder.resolve(), *folder.resolve().parents)
     for data in (place.joinpath(*parts[start:]) for start in range(len(parts)) for place in places):
         is_same = is_collected(str(data)) and not next(mismatches(data, config), None)
-        if is_same and (
-            not config.data_fingerprint or config.data_fingerprint.startswith(_collected_fingerprint(data))
-        ):
+        if is_same and _collected_fingerprint(data).startswith(config.data_fingerprint.partition(" ")[0]):
             return replace(config, data=str(data))
     raise MetamodelError(
         f"{folder} learned from {config.data}, which is gone; run its train command with the new --data"

@@ -24,7 +24,7 @@ class Curves:
     def extend(self, stage: str, history: History) -> None:
         for entry in history[self.written.get(stage, 0) :]:
             for name, value in entry.items():
-                if "step" in entry and name not in ("step", "stage", "format_version"):
+                if "step" in entry and name not in ("step", "stage"):
                     self.writer.add_scalar(f"{stage}/{name}", value, entry["step"])
         self.written[stage] = max(len(history), self.written.get(stage, 0))
         self.writer.flush()

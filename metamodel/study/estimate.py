@@ -17,7 +17,7 @@ TIMED_STEPS = 50
 
 
 def plan_sheet(record: Record, workers: int) -> Sheet:
-    datasets, cells = datasets_of(record.study), record.study.cells
+    datasets, cells = datasets_of(record.study, record.folder), record.study.cells
     left = {
         cell.name: _run_seconds(cell.config, datasets[cell.name]) for cell in cells if cell.name not in record.results
     }

@@ -1,8 +1,8 @@
 """From a study file to its cells: one checked config each."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from importlib.resources import files
 from itertools import product
 from math import prod
@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
-from ..config_files import AS_VERSION_1, Table, identity, is_of_version_1, read_table
+from ..config_files import Table, read_table, setting
 from ..errors import MetamodelError
-from ..report.study_cells import STUDY_FILE
-from ..run.folder import stored_config
+from ..report.study_cells import STUDY_FILE, read_study_file
+from ..run.folder import IDENTITY, resumed, stored_config
 from ..run.sources import run_config
 from ..seeds import seed_for
-from ..storage import read_json
 
 MAX_CELLS = 2000
 # These say where a variant is measured; every other setting tells variants apart.
@@ -34,18 +33,10 @@ Key = tuple[str, ...]
 class Cell:
     variant: str
     config: Config
-    begun_as: str = ""
-
-    @cached_property
-    def name(self) -> str:
-        """Of its folder. Cells with the same config are one run."""
-        if self.begun_as:
-            return self.begun_as
-        config = self.config
-        words = (
-            "".join(c if c.isascii() and c.isalnum() else "_" for c in text) for text in (config.env, config.method)
-        )
-        return "-".join([*(word[:40] for word in words), f"seed{config.seed}", f"{seed_for(identity(config)):x}"[-8:]])
+    asked: Table
+    """What the study's file asks for, by `section.key`. Defaults are not in it, so a new one renames nothing."""
+    name: str
+    """Of its folder. Cells that ask for the same are one run."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +54,8 @@ def find_study(path: Path) -> Path:
 
 
 def read_study(path: Path, out: Path | None = None) -> Study:
-    """A file of version 1, or a study that version 1 began in `out`, has that version's defaults."""
-    table, begun = read_table(path), read_json(out / STUDY_FILE)["cells"] if out and (out / STUDY_FILE).exists() else []
-    base = AS_VERSION_1 if is_of_version_1(path) or (begun and "policies" not in begun[0]) else {}
+    """Cells that were begun in `out` keep their runs."""
+    table, begun = read_table(path), read_study_file(out)["cells"] if out and (out / STUDY_FILE).exists() else []
     title, blocks = table.pop("title", path.stem), table.pop("grid", {})
     blocks = blocks if isinstance(blocks, list) else [blocks]
     if not (blocks and all(isinstance(block, dict) for block in blocks)):
@@ -85,22 +75,38 @@ def read_study(path: Path, out: Path | None = None) -> Study:
         keys = sorted(grid, key=lambda key: key[0] in PLACES)
         for values in product(*(grid[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
-            config = _config(path, base, chosen)
-            cell = Cell(_variant(name, config, {key: chosen[key] for key in shown}), config, _moved_run(config, out))
-            if cells.setdefault((cell.variant, config.env, config.split, config.seed), cell) != cell:
+            config = _config(path, chosen)
+            variant, asked = _variant(name, config, {key: chosen[key] for key in shown}), _asked(config, chosen)
+            cell = Cell(variant, config, asked, _run_name(variant, config, asked, begun, out))
+            if cells.setdefault((variant, config.env, config.split, config.seed), cell).config != config:
                 raise MetamodelError(f"{path}: two grids with other settings are both called {cell.variant!r}")
     return Study(title, list(cells.values()))
 
 
-def _moved_run(config: Config, out: Path | None) -> str:
-    """A run's name depends on where its data lay when it began. This is that name, if the data has moved since."""
-    for path in out.glob("runs/*/config.toml") if out and config.data else ():
-        stored = stored_config(path.parent)
-        was = Path(stored.data)
-        is_here = stored.data == config.data or (was.name == Path(config.data).name and not was.exists())
-        if is_here and replace(stored, data=config.data, data_fingerprint="") == config:
-            return path.parent.name
-    return ""
+def _asked(config: Config, chosen: dict[Key, Any]) -> Table:
+    """As JSON has it. Paths are as the file writes them, so that a project can move."""
+    asked = {name: setting(config, name) for name in sorted({*IDENTITY, *config.asked})}
+    return json.loads(json.dumps(asked | {name: chosen.get((name,), "") for name in ("data", "start")}))
+
+
+def _run_name(variant: str, config: Config, asked: Table, begun: list[Table], out: Path | None) -> str:
+    for cell in begun:
+        if cell["asked"] == asked:
+            return cell["run"]
+    for cell in begun:
+        is_alike = cell["variant"] == variant and all(asked.get(key) == cell["asked"][key] for key in cell["asked"])
+        if out and is_alike and not cell["asked_in_full"] and _could_resume(out / "runs" / cell["run"], config):
+            return cell["run"]
+    words = ("".join(c if c.isascii() and c.isalnum() else "_" for c in text) for text in (config.env, config.method))
+    return "-".join([*(word[:40] for word in words), f"seed{config.seed}", f"{seed_for(asked):x}"[-8:]])
+
+
+def _could_resume(folder: Path, config: Config) -> bool:
+    """Wherever its data has moved to."""
+    if not (folder / "config.toml").exists():
+        return True
+    stored = stored_config(folder)
+    return replace(resumed(folder, config), data=stored.data, start=stored.start) == stored
 
 
 def _alternatives(table: Table, prefix: Key = ()) -> Iterator[tuple[Key, list[Any]]]:
@@ -118,8 +124,8 @@ def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
-def _config(path: Path, base: Table, chosen: dict[Key, Any]) -> Config:
-    tables = [base]
+def _config(path: Path, chosen: dict[Key, Any]) -> Config:
+    tables = []
     for key, value in chosen.items():
         if key == ("data",) and isinstance(value, str) and value:
             value = str(path.parent / Path(value).expanduser())

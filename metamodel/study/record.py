@@ -7,8 +7,9 @@ import numpy as np
 
 from ..errors import MetamodelError
 from ..eval.results import Results
+from ..migrations import RELEASE
 from ..report.extrapolation import task_axis
-from ..report.study_cells import STUDY_FILE
+from ..report.study_cells import STUDY_FILE, read_study_file
 from ..report.tables import CONTROLS
 from ..run.pipeline import RESULTS_FILE
 from ..storage import read_json, write_json
@@ -26,7 +27,7 @@ class Record:
         is_study = (folder / STUDY_FILE).exists()
         if not is_study and folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
             raise MetamodelError(f"{folder} already holds something else; choose another --out")
-        self.results: dict[str, Results] = read_json(folder / STUDY_FILE)["results"] if is_study else {}
+        self.results: dict[str, Results] = read_study_file(folder)["results"] if is_study else {}
         for cell in study.cells:
             self.take(cell.name)
 
@@ -36,14 +37,15 @@ class Record:
     def take(self, name: str) -> None:
         """Note the run's results, if it has finished."""
         if (path := self.run_folder(name) / RESULTS_FILE).exists():
-            made_by = self.results.get(name, {"commit": self.commit}).get("commit")
-            self.results[name] = _in_brief(read_json(path)) | ({"commit": made_by} if made_by else {})
+            results = read_json(path)
+            unrecorded = {"commit": self.commit if results["release"] == RELEASE else ""}
+            self.results[name] = _in_brief(results) | {"commit": self.results.get(name, unrecorded)["commit"]}
 
     def save(self) -> None:
         cells = [
             {"run": cell.name, "variant": cell.variant, "error": self.errors.get(cell.name)}
             | {key: getattr(cell.config, key) for key in CELL_KEYS}
-            | {"policies": cell.config.collect.policies}
+            | {"asked": cell.asked, "asked_in_full": True}
             for cell in self.study.cells
         ]
         write_json(self.folder / STUDY_FILE, {"title": self.study.title, "cells": cells, "results": self.results})
@@ -67,6 +69,7 @@ def _in_brief(results: Results) -> Results:
         | {"warning_auroc": results["warning_auroc"], "behaviour_shift": found.get("behaviour_shift")}
         | {"probe_r2": found.get("probe_r2", {}).get("behavior_ood")},
         "seconds": results["seconds"],
+        "release": results["release"],
     }
     return _rounded(brief)
 

@@ -10,6 +10,7 @@ from ..config import Config
 from ..errors import MetamodelError
 from ..methods.registry import find_objective
 from ..progress import Progress
+from ..run.folder import resumed
 from ..run.memory import check_memory
 from ..run.pipeline import RESULTS_FILE, Resources, train
 from ..run.sources import open_dataset
@@ -21,13 +22,13 @@ from .record import Record
 Files = dict[str, bytes]
 
 
-def datasets_of(study: Study) -> dict[str, Dataset]:
+def datasets_of(study: Study, folder: Path) -> dict[str, Dataset]:
     """Each run's dataset, shared among the runs that need the same files. Refuses unknown families and methods."""
     distinct: dict[tuple[Path, ...], Dataset] = {}
     datasets = {}
     for cell in study.cells:
         find_objective(cell.config.method)
-        dataset = open_dataset(cell.config)
+        dataset = open_dataset(resumed(folder / "runs" / cell.name, cell.config))
         assert dataset is not None  # every cell has an env
         check_memory(cell.config, *dataset.sizes)
         datasets[cell.name] = distinct.setdefault(tuple(dataset.files), dataset)
@@ -35,7 +36,7 @@ def datasets_of(study: Study) -> dict[str, Dataset]:
 
 
 def run_study(study: Study, folder: Path, resources: Resources) -> Record:
-    datasets, record = datasets_of(study), Record(study, folder.absolute())
+    datasets, record = datasets_of(study, folder), Record(study, folder.absolute())
     configs = {cell.name: cell.config for cell in study.cells if cell.name not in record.results}
     if resources.ray_address and any(config.data for config in configs.values()):
         raise MetamodelError("a study's `data` is read on this machine, so it cannot run with --ray-address")

@@ -1,8 +1,9 @@
 """Which code is running, for the record of a study."""
 
 import subprocess
-from importlib.metadata import version
 from pathlib import Path
+
+from ..migrations import RELEASE
 
 CHECKOUT = Path(__file__).parents[2]
 CODE = ("metamodel", "planners", "envs", "configs")
@@ -11,7 +12,7 @@ CODE = ("metamodel", "planners", "envs", "configs")
 def source_version() -> str:
     """A checkout's commit, with a + if its code has changed since. Of an installed copy, the version number."""
     if not (CHECKOUT / ".git").exists():
-        return version("metamodel")
+        return RELEASE
 
     def git(*words: str) -> str:
         return subprocess.run(["git", *words], cwd=CHECKOUT, capture_output=True, text=True).stdout.strip()
@@ -19,4 +20,4 @@ def source_version() -> str:
     try:
         return git("rev-parse", "--short=7", "HEAD") + "+" * bool(git("status", "--porcelain", "--", *CODE))
     except FileNotFoundError:  # no git
-        return version("metamodel")
+        return RELEASE
