@@ -15,7 +15,7 @@ from metamodel.collect.dataset import Dataset
 from metamodel.storage import read_json, write_json
 from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, robot, simulators, trained
+from . import adapting, ensemble, fitting, growth, learners, robot, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -38,8 +38,9 @@ def main(
         suffix: Added to their names there, to keep those of several runs apart.
     """
     place = torch.device(device)
-    of_a_run = [trained.planning, trained.precision, trained.practising, trained.lending, fitting.fitting]
+    of_a_run = [trained.planning, trained.precision, trained.lending, fitting.fitting]
     of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing, growth.growing]
+    of_a_run += [learners.learning]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
         **dict.fromkeys((simulators.simulating, robot.husky), tuple),

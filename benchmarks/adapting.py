@@ -11,16 +11,18 @@ import torch
 from torch import Tensor
 
 from metamodel.adapt.agent import AdaptiveAgent
-from metamodel.adapt.inference import TaskEstimate
+from metamodel.adapt.knowledge import Knowledge
 from metamodel.collect.dataset import Dataset
 from metamodel.collect.simulators import Simulators, random_actions, returns
 from metamodel.config_files import overlay
 from metamodel.data.logs import Transitions
 from metamodel.envs import with_motor_fault
+from metamodel.eval.agents import side_by_side
 from metamodel.eval.protocol import conditions_of, trials
 from metamodel.eval.quality import band_stretches, one_step_error
 from metamodel.eval.trials import CONTEXT_LENGTHS, Trial, gather, play
 from metamodel.meta_model import MetaModel
+from metamodel.model.estimate import TaskEstimate
 from metamodel.seeds import torch_rng
 
 from .timing import Figure, Figures, Mean, in_turn
@@ -30,7 +32,7 @@ CHANGE_AT, CALM_EPISODES = 50, 5
 
 @torch.no_grad()
 def faults(model: MetaModel, dataset: Dataset) -> Figures:
-    """The default agent with one motor at fault, in 10 in-range tasks, after one episode of a training task's policy"""
+    """The default agent with one motor at fault, in 10 in-range tasks, given one episode and no `learn`"""
     healthy, figures = _trial(model, dataset, "behavior_ood"), {}
     kinds = {"healthy": [{}]} | {
         name: [{motor: gain} for motor in range(model.world.domain.action_size)]
@@ -75,14 +77,14 @@ def predicting(model: MetaModel, dataset: Dataset) -> Figures:
 def changing(model: MetaModel, dataset: Dataset) -> Figures:
     """An observing agent in 10 in-range tasks: for 5 episodes with no fault, and when motor 0 reverses at step 50"""
     trial, episodes = _trial(model, dataset, "behavior_ood"), range(CALM_EPISODES)
-    estimates, found = [*map(model.infer, gather(trial)[0])], defaultdict(list)
+    contexts, found = gather(trial)[0], defaultdict(list)
     model = replace(model, config=overlay(model.config, {"adapt": {"dyna_updates": 0}}))
     faulty = with_motor_fault(trial.family, {0: -1.0}, CHANGE_AT)
-    for task, estimate, seed in zip(trial.tasks, estimates, trial.seeds(0), strict=True):
-        agent, simulators = AdaptiveAgent(model.pilot(), None, [estimate], seed), Simulators(trial.family, task[None])
+    for task, context, seed in zip(trial.tasks, contexts, trial.seeds(0), strict=True):
+        agent, simulators = _observing(model, context, seed), Simulators(trial.family, task[None])
         calm = [play(agent, simulators, [seed + episode])[0] for episode in episodes]
-        found["false alarms in 10,000 steps"].append(1e4 * len(agent.changes) / agent.seen)
-        agent = AdaptiveAgent(model.pilot(), None, [estimate], seed)
+        found["false alarms in 10,000 steps"].append(1e4 * len(agent.changes) / agent.counts.seen)
+        agent = _observing(model, context, seed)
         (episode,) = play(agent, Simulators(faulty, task[None]), [seed])
         delays = [step - CHANGE_AT for step in agent.changes if step > CHANGE_AT][:1]
         found["% of faults noticed"].append(100.0 * len(delays))
@@ -94,19 +96,25 @@ def changing(model: MetaModel, dataset: Dataset) -> Figures:
 
 @torch.no_grad()
 def costing(model: MetaModel, dataset: Dataset) -> Figures:
-    """On one thread: `condition` on 200 rows, and `observe` over 1,000"""
+    """On one thread: `condition` on 200 rows; `observe` over 1,000, the last 300 with a motor reversed; `learn`"""
     torch.set_num_threads(1)
-    trial = _trial(model, dataset, "behavior_ood")
-    rows, seconds = trial.long_contexts()[0], []
-    columns = [column.numpy() for column in rows[:4]]
+    rows = _trial(model, dataset, "behavior_ood").long_contexts()[0]
+    columns = [column.numpy().copy() for column in rows[:4]]
+    columns[1][-300:, 0] *= -1
     condition = partial(model.condition, *(column[:200] for column in columns))
-    figures = {"condition, s": Figure.of(in_turn({"": condition}, rounds=5)[""])}
-    for agent in (model.agent(condition(), "mpc") for _ in range(3)):
-        start = perf_counter()
+    figures, seconds = {"condition, s": Figure.of(in_turn({"": condition}, rounds=5)[""])}, defaultdict(list)
+    for seed in range(3):
+        agent, taken = _observing(model, rows.rows(slice(0)), seed), []
         for step in zip(*columns, strict=True):
+            start = perf_counter()
             agent.observe(*step)
-        seconds.append((perf_counter() - start) / rows.size)
-    return figures | {"observe, ms on average": Figure.of([1e3 * each for each in seconds])}
+            taken.append(1e3 * (perf_counter() - start))
+        seconds["observe, ms on average"].append(sum(taken) / len(taken))
+        seconds["observe, ms at most"].append(max(taken))
+    start = perf_counter()
+    agent.learn()
+    seconds["learn, s"].append(perf_counter() - start)
+    return figures | {name: Figure.of(values) for name, values in seconds.items()}
 
 
 def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:
@@ -114,10 +122,12 @@ def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:
 
 
 def _returns(model: MetaModel, trial: Trial, estimates: Sequence[TaskEstimate]) -> Tensor:
-    pilot = model.pilot()
-    controllers = pilot.controllers(estimates, trial.seeds("adapt"), quiet=True)
-    agent = pilot.agent(model.default_planner, estimates, controllers, trial.seed)
+    agent = side_by_side(model, model.default_planner, [Knowledge.of(model, each) for each in estimates], trial.seed)
     return returns(play(agent, Simulators(trial.family, trial.tasks), trial.seeds(0)))
+
+
+def _observing(model: MetaModel, context: Transitions, seed: int) -> AdaptiveAgent:
+    return AdaptiveAgent(Knowledge.of(model, model.infer(context)), context, None, seed, quiet=True)
 
 
 def _error(model: MetaModel, context: Transitions, probe: Transitions) -> float:

@@ -13,16 +13,16 @@ from gymnasium.spaces import Box
 from mbrl.env.termination_fns import no_termination
 from mbrl.types import TransitionBatch
 
-from metamodel.adapt.dynamics import TaskDynamics
 from metamodel.config import ModelSettings
 from metamodel.data.logs import Transitions
 from metamodel.model.domain import Domain
+from metamodel.model.dynamics import TaskDynamics
+from metamodel.model.losses import decoder_loss
 from metamodel.model.world import Structure, WorldModel
 from metamodel.planners import MPC, SearchSettings
 from metamodel.planners.networks import fast_dtype
-from metamodel.train.losses import decoder_loss
+from metamodel.planners.soap import TURN_EVERY
 from metamodel.train.model import Trainer
-from metamodel.train.soap import TURN_EVERY
 
 from .timing import Figure, Figures, beside, in_turn
 

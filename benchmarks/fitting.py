@@ -13,8 +13,7 @@ from metamodel.data.sampler import Sampler
 from metamodel.meta_model import MetaModel
 from metamodel.model.world import WorldModel
 from metamodel.seeds import torch_rng
-from metamodel.train.losses import unicorn_ss_loss
-from metamodel.train.model import Trainer
+from metamodel.train.model import Trainer, unicorn_ss_loss
 
 from .ensemble import PEER, peer_model
 from .timing import Figure, Figures

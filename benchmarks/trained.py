@@ -1,11 +1,7 @@
-"""What needs a trained run: decisions beside PETS, other libraries' planners, bfloat16, and practice on workers."""
+"""What needs a trained run: decisions beside PETS, other libraries' planners, and bfloat16."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
@@ -13,16 +9,13 @@ from mbrl.planning import create_trajectory_optim_agent_for_model
 from omegaconf import OmegaConf
 
 from metamodel.adapt.guided import GuidedDynamics
-from metamodel.adapt.inference import TaskEstimate
 from metamodel.adapters.mbrl import ModelEnv
 from metamodel.adapters.pytorch_mppi import MPPI
 from metamodel.collect.dataset import Dataset
 from metamodel.collect.simulators import Simulators, returns
-from metamodel.envs import with_motor_fault
 from metamodel.eval.protocol import trials
 from metamodel.eval.trials import gather, with_context
 from metamodel.meta_model import MetaModel
-from metamodel.workers import open_workers
 
 from .timing import Figures, Mean, beside, in_turn
 
@@ -58,7 +51,7 @@ ALONE = 6  # of the tasks are timed one at a time
 def planning(model: MetaModel, dataset: Dataset) -> Figures:
     """One decision of the default planner, beside PETS on our model with mbrl-lib's settings for its hopper"""
     context = gather(trials(dataset, "iid", model.config.seed)[0])[0][0]
-    dynamics, obs = model.dynamics([model.infer(context)]), context.obs[50].numpy()
+    dynamics, obs = model.dynamics([model.infer(context)]).for_user(context), context.obs[50].numpy()
     pets = create_trajectory_optim_agent_for_model(ModelEnv(dynamics), OmegaConf.create(PETS), PETS_PARTICLES)
     agents = {"PETS": pets, model.default_planner: model.agent(dynamics)}
     return beside("PETS", in_turn({name: partial(agent.act, obs) for name, agent in agents.items()}, rounds=3, calls=3))
@@ -69,7 +62,7 @@ def lending(model: MetaModel, dataset: Dataset) -> Figures:
     """The return of other libraries' planners on `model.guided`, in 10 in-range tasks: 64 plans of 4 steps"""
     trial, scores = trials(dataset, "iid", model.config.seed)[0], {}
     for task, context, seed in zip(trial.tasks, gather(trial)[0], trial.seeds(0), strict=True):
-        dynamics = model.dynamics([model.infer(context)])
+        dynamics = model.dynamics([model.infer(context)]).for_user(context)
         guided = model.guided(dynamics)
         torch.manual_seed(seed)
         planners = {
@@ -101,37 +94,3 @@ def precision(model: MetaModel, dataset: Dataset) -> Figures:
         figures[f"{name}, one-step error"] = Mean.of([record["error"] for record in records])
         figures[f"{name}, guided return"] = Mean.of([record["returns"]["guided"] for record in records])
     return figures
-
-
-@torch.no_grad()
-def practising(model: MetaModel, dataset: Dataset) -> Figures:
-    """Practice for a reversed motor, per task: 6 tasks one at a time, and 20 as the evaluation runs them; one run"""
-    batches = [
-        [*map(model.infer, gather(replace(trial, family=with_motor_fault(trial.family, {0: -1.0})))[0])]
-        for trial in trials(dataset, "behavior_ood", model.config.seed)
-    ]
-    start = time.perf_counter()
-    for estimate in batches[0][:ALONE]:
-        _practise(model, [estimate])
-    seconds = {"one at a time": [(time.perf_counter() - start) / ALONE]}
-    with open_workers(2) as workers, TemporaryDirectory() as meeting:
-        for index in range(2):
-            workers.submit(f"start {index}", _warm_up, model, Path(meeting) / str(index), 2)
-        list(workers.results())
-        start = time.perf_counter()
-        for index, batch in enumerate(batches):
-            workers.submit(f"batch {index}", _practise, model, batch)
-        list(workers.results())
-        seconds["10 at once on each of 2 workers"] = [(time.perf_counter() - start) / sum(map(len, batches))]
-    return beside("one at a time", seconds)
-
-
-def _practise(model: MetaModel, estimates: Sequence[TaskEstimate]) -> None:
-    model.pilot().controllers(estimates, range(len(estimates)), quiet=True)
-
-
-def _warm_up(model: MetaModel, mark: Path, count: int) -> None:
-    """Unpacking the model imports all that it needs. It waits for the other such jobs, or one worker might take all."""
-    mark.touch()
-    while len([*mark.parent.iterdir()]) < count:
-        time.sleep(0.05)

@@ -7,14 +7,14 @@ from .errors import MetamodelError
 from .migrations import RELEASE
 
 if TYPE_CHECKING:
-    from .api import load, train
-    from .meta_model import OutOfDepthWarning
+    from .api import load, load_agent, train
+    from .model.estimate import OutOfDepthWarning
 
-__all__ = ["MetamodelError", "OutOfDepthWarning", "load", "train"]
+__all__ = ["MetamodelError", "OutOfDepthWarning", "load", "load_agent", "train"]
 
 __version__ = RELEASE
 
-_HOMES = {"load": ".api", "train": ".api", "OutOfDepthWarning": ".meta_model"}
+_HOMES = {"load": ".api", "load_agent": ".api", "train": ".api", "OutOfDepthWarning": ".model.estimate"}
 
 
 # Python names a subpackage here when it is first imported. Done now and undone, `train` stays the function.

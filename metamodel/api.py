@@ -1,4 +1,4 @@
-"""`metamodel.load` and `metamodel.train`."""
+"""`metamodel.load`, `metamodel.load_agent` and `metamodel.train`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
-from .errors import MetamodelError
+from .adapt.agent import AdaptiveAgent
 from .methods.model_free import Trained, load_trained
+from .model.dynamics import Reward
 from .planners.checks import torch_defaults, usable_device
+from .storage import checked_path
 
 
 @torch_defaults()
@@ -19,7 +21,15 @@ def load(path: str | os.PathLike, device: torch.device | str = "cpu") -> Trained
     """The model of a finished run, or one that ships: `hopper_param`, `pendulum` or `cheetah_crippled`."""
     shipped = Path(str(files("metamodel.configs") / "pretrained")) / f"{path}.safetensors"
     is_name = isinstance(path, str) and path.isidentifier() and not Path(path, "config.toml").exists()
-    return load_trained(shipped if is_name and shipped.exists() else _path("path", path), usable_device(device))
+    return load_trained(shipped if is_name and shipped.exists() else checked_path("path", path), usable_device(device))
+
+
+@torch_defaults()
+def load_agent(
+    path: str | os.PathLike, reward: Reward | None = None, device: torch.device | str = "cpu"
+) -> AdaptiveAgent:
+    """The agent that `agent.save` stored, exactly where it was. Give `reward` if it had one of its own."""
+    return AdaptiveAgent.load(checked_path("path", path), reward, usable_device(device))
 
 
 @torch_defaults()
@@ -46,16 +56,10 @@ def train(
     from .run.sources import FROM_PYTHON, run_config
 
     arrays = None if isinstance(data, str | os.PathLike) else data
-    source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(_path("data", data))}
-    source |= {} if start in (None, "") else {"start": str(_path("start", start))}
-    folder = _path("out", out)
+    source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(checked_path("data", data))}
+    source |= {} if start in (None, "") else {"start": str(checked_path("start", start))}
+    folder = checked_path("out", out)
     resources = pipeline.Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
     pipeline.train(run_config(settings, source), folder, resources, arrays, allow_pickle)
     try_report(folder)
     return load(folder, device)
-
-
-def _path(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
-        raise MetamodelError(f"{name} must be a path, not {value!r}")
-    return Path(text).expanduser()

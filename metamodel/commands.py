@@ -24,13 +24,13 @@ from .run.memory import check_memory
 from .run.sources import relocated, run_config
 from .storage import read_json, replacing, sole_writer, write_json
 
-EVALUATION_SECTIONS = ("adapt", "mpc", "guided", "evaluation")
+EVALUATION_SECTIONS = ("adapt", "imagination", "mpc", "guided", "evaluation")
 
 
 def train(flags: Train) -> None:
     given = _given(seed=flags.seed, method=flags.method, data=flags.data and str(flags.data))
     given |= _given(model_free=flags.model_free or None, quality=flags.quality, start=flags.start and str(flags.start))
-    config = run_config(*_tables(flags), given | {"evaluation": _given(episodes=flags.episodes)})
+    config = run_config(*_tables(flags, _curve(flags.episodes)), given)
     if config.start and not flags.out:
         raise MetamodelError("--from needs --out, the new run's folder")
     _find_users_modules(config)
@@ -54,7 +54,7 @@ def evaluate(flags: Evaluate) -> None:
         scores = pipeline.evaluate_on_logs(flags.run, out, config, flags.data, flags.allow_pickle)
         _show_finished(out, prediction_sheets({str(flags.data): scores}))
         return
-    config = overlay(relocated(flags.run), *changes, {"evaluation": _given(episodes=flags.episodes)})
+    config = overlay(relocated(flags.run), _curve(flags.episodes), *changes)
     _find_users_modules(config)
     if flags.video:
         from .report.video import film
@@ -154,12 +154,16 @@ def _data_name(config: Config) -> str:
     return data.name if data.is_dir() else data.stem
 
 
-def _tables(flags: Configured) -> list[Table]:
+def _tables(flags: Configured, curve: Table | None = None) -> list[Table]:
     file = read_table(flags.config) if flags.config else {}
     for key in ("data", "start"):
         if isinstance(file.get(key), str) and file[key] and flags.config:
             file[key] = str(flags.config.parent / Path(file[key]).expanduser())
-    return [file, *assignments(flags.set), _given(env=flags.env, split=flags.split, preset=flags.preset)]
+    return [file, curve or {}, *assignments(flags.set), _given(env=flags.env, split=flags.split, preset=flags.preset)]
+
+
+def _curve(episodes: int | None) -> Table:
+    return {} if episodes is None else {"evaluation": {"episodes": episodes, "curve_tasks": 0}}
 
 
 def _given(**flags: Any) -> dict[str, Any]:

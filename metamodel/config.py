@@ -1,10 +1,21 @@
 """Every setting of a run, each explained where it is declared. No torch here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from .planners.settings import Count, LearnerSettings, Natural, Positive, SearchSettings, Weight
+from .errors import MetamodelError
+from .planners.settings import (
+    Count,
+    ImaginationSettings,
+    LearnerSettings,
+    Natural,
+    Positive,
+    SearchSettings,
+    Share,
+    Weight,
+)
 
 Planner = Literal["policy", "mpc", "guided"]
 Preset = Literal["smoke", "quick", "default", "paper"]
@@ -82,7 +93,7 @@ class ModelSettings:
     """Find from the logs how the task enters reward and dynamics, or feed z to both as the paper does."""
     probe_updates: Count = 1000
     """Updates of each small model that is trained to find the structure."""
-    updates: Count = 4000
+    updates: Count = 5000
     members: Annotated[int, (2, inf)] = 3
     width: Count = 128
     depth: Count = 4
@@ -92,12 +103,12 @@ class ModelSettings:
     """The encoder sees the reward about 0 and not about its mean, and as large as all its other inputs together. It
     then leans less on behaviour. On in model-free runs, where no fit follows to put z right."""
     tasks_per_batch: Annotated[int, (2, inf)] = 16
-    rows_per_task: Count = 24
+    rows_per_task: Count = 32
     """Transitions of each task that each member predicts in an update."""
-    context_rows: Count = 32
+    context_rows: Count = 64
     optimiser: Literal["soap", "adam"] = "soap"
     """For the dynamics ensemble."""
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 8e-3
     weight_decay: Weight = 0.02
     focal_weight: Weight = 0.05
     """w in UNICORN-SS; at 0 the objective is reconstruction alone."""
@@ -111,34 +122,23 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class PolicySettings:
-    updates: Count = 16_000
-    rungs: Annotated[int, (1, 10)] = 3
-    """The policy starts by cloning, and on each further rung moves towards the settings below. It stays on the last
-    rung that earns more in the model. With 1, it has those settings throughout."""
-    first_cloning: Weight = 300.0
-    """`learner.cloning` on the first of several rungs."""
+    updates: Count = 8000
+    """On the logs: cloning their best episodes, as a start for `imagination`; or, with no model, all its learning."""
     best_share: Annotated[float, (0.001, 1)] = 0.1
     """The share of a task's episodes, by return, whose actions the policy is held to."""
-    rollout_share: Annotated[float, (0, 0.95)] = 0.25
-    """The share of each batch that is rolled out in the model."""
-    horizon: Count = 5
-    penalty: Weight = 2.0
-    """Charged for each unit of the model's uncertainty, in units of the reward's spread."""
-    imagined_share: Annotated[float, (0, 0.95)] = 0.5
-    """The share of each batch that is set in imagined tasks."""
+    imagined_share: Annotated[float, (0, 0.95)] = 0.75
+    """The share of the tasks that it then learns in that are imagined; the rest are training tasks."""
     z_noise: Weight = 0.2
     """The paper's Gaussian noise on the task vector, in units of the training tasks' spread."""
     extrapolation: Weight = 2.0
     """Imagined tasks lie between training tasks and up to this far beyond, in the same units; 0 is noise alone."""
+    fault_share: Share = 0.5
+    """The share of imagined tasks in which motors are weak, dead, reversed or coupled."""
     regulariser: Literal["cloning", "brac"] = "cloning"
-    """Squared distance from the logged actions, weighted by `learner.cloning`; or the paper's dual-form KL."""
+    """With no model: squared distance from the logged actions, weighted by `learner.cloning`; or the paper's KL."""
     kl_weight: Weight = 0.2
     learner: LearnerSettings = field(default_factory=lambda: LearnerSettings(cloning=1.0))
-
-    def cloning_at(self, looseness: float) -> float:
-        """On a rung from 0 to 1."""
-        first, last = max(self.first_cloning, self.learner.cloning), self.learner.cloning
-        return last if self.rungs == 1 else first ** (1 - looseness) * last**looseness
+    """SAC's, where there is no model. `width` holds for every policy."""
 
 
 @dataclass(frozen=True)
@@ -190,22 +190,21 @@ class AdaptSettings:
     prior: Weight = 1.0
     """How strongly that fit is pulled towards the training tasks."""
     correct: bool = True
-    """Correct the ensemble beyond the task vector, with a motor map and a Bayesian last layer."""
+    """Correct the ensemble beyond the task vector, with a motor map and a residual."""
     mirror: bool = True
     """Act through one of the family's symmetries, if that makes an unfamiliar task a familiar one."""
     changes: bool = True
     """An agent that observes looks out for a change of task, and then forgets what came before."""
-    dyna_updates: Natural = 1500
-    """Updates of the policy inside the model, for a task that the warning marks, and four times as many for a reward
-    of the user's own; 0 turns all practice off."""
-    dyna_cloning: Weight = 0.3
-    """Scales the behaviour regulariser in those updates."""
-    rollout_share: Annotated[float, (0, 0.95)] = 0.67
-    """The share of each batch that is from fresh rollouts. The rest is from the policy as it was before practice."""
-    horizon: Count = 12
-    penalty: Weight = 2.0
+    dyna_updates: Natural = 240
+    """Of the policy inside the model, in a round of `learn`; 0 turns all of `learn` off."""
+    tuning: Weight = 1.0
+    """Updates of the ensemble in such a round, for each of those; 0 turns fine-tuning off."""
+    rollback: bool = True
+    """After an episode that earned clearly less than the best one, the policy of that one plays again."""
+    caution: bool = True
+    """After an episode that ended before it taught anything, the agent acts more gently."""
     memory_rows: Count = 40_000
-    """Logged rows, in whole episodes, that are stored with the model for those updates."""
+    """Logged rows, in whole episodes, that are stored with the model to rehearse and to start rollouts from."""
 
 
 @dataclass(frozen=True)
@@ -219,6 +218,8 @@ class EvaluationSettings:
     """Also score an agent that is given no context on the OOD tasks (the in-range ones if there are none)."""
     episodes: Natural = 0
     """Real episodes which that agent then learns from."""
+    curve_tasks: Natural = 0
+    """The number of tasks in which it does so; 0 is all."""
 
 
 @dataclass(frozen=True)
@@ -232,7 +233,7 @@ class Config:
     start: str = ""
     """The run that this one goes on from."""
     level_off: bool = True
-    """The collector, the model and the policy stop short of their budgets once they no longer improve."""
+    """The collector and the model stop short of their budgets once they no longer improve."""
     split: str = "ood"
     method: str = "unicorn-ss"
     model_free: bool = False
@@ -246,6 +247,7 @@ class Config:
     collect: CollectSettings = field(default_factory=CollectSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
+    imagination: ImaginationSettings = field(default_factory=ImaginationSettings)
     objective: ObjectiveSettings = field(default_factory=ObjectiveSettings)
     transformer: TransformerSettings = field(default_factory=TransformerSettings)
     macaw: MacawSettings = field(default_factory=MacawSettings)
@@ -257,3 +259,13 @@ class Config:
         )
     )
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
+
+
+def check_planners(config: Config, planners: Sequence[str]) -> None:
+    for planner in planners:
+        if not isinstance(planner, str) or planner not in get_args(Planner):
+            raise MetamodelError(f"unknown planner {planner!r}; choose from {', '.join(get_args(Planner))}")
+        if config.model_free and planner != "policy":
+            raise MetamodelError(
+                f"the {planner} planner searches in a model, and this run of {config.method} is model-free"
+            )

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 
 import tomli_w
 
-from .config import BACKBONES, Config, Names, Planner, Ranges
+from .config import BACKBONES, Config, Names, Ranges, check_planners
 from .errors import MetamodelError
 from .migrations import FORMAT_VERSION, migrated
 
@@ -24,10 +24,21 @@ POOLED = {
     "policy": {"imagined_share": 0},
     "adapt": dict.fromkeys(("fit", "correct", "mirror", "changes"), False) | {"dyna_updates": 0},
 }
-# With no model to judge the rungs by, a model-free policy is held as tightly as suits the kind of its logs.
+# With no model to learn in, a model-free policy is held as tightly as suits the kind of its logs.
 MODEL_FREE_POLICY: Table = {
-    "trained": {"rungs": 1, "updates": 15_000, "best_share": 0.2, "learner": {"cloning": 10.0}},
-    "shipped": {"rungs": 1, "updates": 8_000, "learner": {"cloning": 300.0, "batch": 256, "learning_rate": 3e-3}},
+    "trained": {"updates": 15_000, "best_share": 0.2, "learner": {"cloning": 10.0}},
+    "shipped": {
+        "updates": 8_000,
+        "best_share": 0.1,
+        "learner": {"cloning": 300.0, "batch": 256, "learning_rate": 3e-3},
+    },
+}
+MODEL_FREE_ENCODER = {
+    "signed_reward": True,
+    "updates": 4000,
+    "rows_per_task": 24,
+    "context_rows": 32,
+    "learning_rate": 3e-3,
 }
 TRAINED: Table = {"collect": {"policies": "trained"}}
 SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
@@ -89,8 +100,9 @@ def build_config(*tables: Table) -> Config:
     when, trains = family.pop("when", {}), _trains_collector(asked, tables)
     tables = (*tables, TRAINED) if trains else tables
     cases = {"trained": trains, "paper_split": asked.split == "paper", "model_free": asked.model_free}
+    cases["learning"] = asked.evaluation.few_shot and not asked.model_free and asked.method != "pooled"
     held = MODEL_FREE_POLICY["trained" if trains else "shipped"]
-    base = {"model": {"signed_reward": True}, "policy": held} if asked.model_free else {}
+    base = {"model": MODEL_FREE_ENCODER, "policy": held} if asked.model_free else {}
     config = overlay(Config(), base, family)
     config = overlay(config, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {})
     config = overlay(config, *(when.get(case, {}) for case, holds in cases.items() if holds))
@@ -117,16 +129,6 @@ def _trains_collector(asked: Config, tables: Sequence[Table]) -> bool:
     if not ships or asked.tasks.train or asked.tasks.tied:
         return True
     return asked.collect.policies == "trained" if "policies" in given else bool(given & SAC_SETTINGS)
-
-
-def check_planners(config: Config, planners: Sequence[str]) -> None:
-    for planner in planners:
-        if not isinstance(planner, str) or planner not in get_args(Planner):
-            raise MetamodelError(f"unknown planner {planner!r}; choose from {', '.join(get_args(Planner))}")
-        if config.model_free and planner != "policy":
-            raise MetamodelError(
-                f"the {planner} planner searches in a model, and this run of {config.method} is model-free"
-            )
 
 
 def overlay(settings: Settings, *tables: Table, prefix: str = "") -> Settings:

@@ -58,7 +58,7 @@ class Train(Configured):
     allow_pickle: bool = False
     """Read pickled files in --data. They can run any code, so trust them first."""
     episodes: int | None = None
-    """Real episodes that the few-shot agent learns from."""
+    """Draw the learning curve over so many real episodes, in every task out of range."""
     device: str = "cpu"
     """Where the model and the policy learn, such as cuda."""
     tensorboard: bool = False
@@ -87,9 +87,9 @@ class Evaluate(Placed):
     planner: Planner | None = None
     """Score this planner alone."""
     episodes: int | None = None
-    """Real episodes that the few-shot agent learns from."""
+    """Draw the learning curve over so many real episodes, in every task out of range."""
     set: Assignments = field(default_factory=list)
-    """Change one setting under adapt, mpc, guided or evaluation. Needs --out. Repeatable.
+    """Change one setting under adapt, imagination, mpc, guided or evaluation. Needs --out. Repeatable.
     With --data, also one under columns."""
     out: Path | None = None
     """Write the results here and leave the run's own as they are."""

@@ -43,7 +43,6 @@ def migrated(path: Path, kind: str, version: object, content: Content) -> Conten
 def _settings_1(settings: Content) -> None:
     """Every run trained its collector, and spent its budgets in full."""
     settings.setdefault("level_off", False)
-    settings.setdefault("policy", {}).setdefault("rungs", 1)
     settings.setdefault("collect", {}).setdefault("policies", "trained")
     data, fingerprint = settings.get("data"), settings.get("data_fingerprint")
     if data and fingerprint is not None and (not fingerprint or Path(data, "behaviour.safetensors").exists()):
@@ -56,7 +55,6 @@ def _model_1(file: Content) -> None:
     if not facts["config"]["model_free"]:
         facts["band_scales"] = [file["tensors"]["world.interval_scale"].item()] * 20
         facts["familiar"].append(0.4)  # motor faults were not looked for
-        facts["looseness"] = 0.0
 
 
 def _results_1(results: Content) -> None:
@@ -73,29 +71,73 @@ def _study_1(study: Content) -> None:
 # From version 2, release 0.2.0.
 
 
+GONE_2 = {
+    "policy": ("rungs", "first_cloning", "rollout_share", "horizon", "penalty"),
+    "adapt": ("dyna_cloning", "rollout_share", "horizon", "penalty"),
+}
+
+
 def _settings_2(settings: Content) -> None:
-    pass
+    """SAC learned the policy, in updates that cost a small part of today's."""
+    for section, keys in GONE_2.items():
+        for key in keys:
+            settings.get(section, {}).pop(key, None)
+    policy, adapt, imagination = settings.get("policy", {}), settings.get("adapt", {}), {}
+    if adapt.get("dyna_updates") in (750, 1500):  # the defaults
+        del adapt["dyna_updates"]
+    if "updates" in policy:
+        imagination["updates"] = policy["updates"] // 12
+    if "discount" in policy.get("learner", {}):  # its critic's
+        imagination["discount"] = policy["learner"]["discount"]
+    if imagination:
+        settings["imagination"] = imagination
+
+
+def _told_of_motors(net: Content, prefix: str, width: int, state: int, actions: int) -> None:
+    """Gives an actor-critic an input for each motor's strength, after the `state` that it had, with no weight."""
+    for name, count, inputs in (("actor", 1, state), ("critics", 2, state + actions)):
+        flat = net[f"{prefix}{name}.flat"]
+        first = flat[: count * inputs * width].view(count, inputs, width)
+        wider = first.new_zeros(count, inputs + actions, width)
+        wider[:, :state], wider[:, state + actions :] = first[:, :state], first[:, state:]
+        whole = flat.new_empty(len(flat) + count * actions * width)
+        whole[: wider.numel()], whole[wider.numel() :] = wider.flatten(), flat[first.numel() :]
+        net[f"{prefix}{name}.flat"] = whole
 
 
 def _model_2(file: Content) -> None:
     tensors, facts = file["tensors"], file["facts"]
     _settings_2(facts["config"])
-    if not facts["config"]["model_free"]:
-        tensors["world.band_scales"] = tensors["world.interval_scale"].new_tensor(facts.pop("band_scales"))
-        facts["thresholds"] = facts.pop("familiar")
+    if facts["config"]["model_free"]:
+        return
+    tensors["world.band_scales"] = tensors["world.interval_scale"].new_tensor(facts.pop("band_scales"))
+    tensors["space.nominal"] = 0 * tensors["space.anchors"][0]
+    state = len(tensors["policy.obs_scaler.mean"]) + len(tensors["space.nominal"])
+    width, actions = facts["config"]["policy"]["learner"]["width"], len(tensors["policy.action_scaler.mean"])
+    _told_of_motors(tensors, "policy.", width, state, actions)
+    facts |= {"thresholds": facts.pop("familiar"), "critics": 2, "flattery": 1.0}
 
 
 def _checkpoint_2(file: Content) -> None:
     tensors = {name.replace(".dual_trainee.", ".dual_adam."): tensor for name, tensor in file["tensors"].items()}
     if (scale := tensors.get("learner.world.interval_scale")) is not None:
         tensors["learner.world.band_scales"] = scale.repeat(20)
+    if "learner.net.actor.flat" in tensors and "history" in file["facts"]:
+        # SAC's, in the stage that now clones. It is of no use to that, so the stage begins again.
+        tensors, file["facts"] = {}, {}
     file["tensors"] = tensors
 
 
+def _metrics_2(entry: Content) -> None:
+    entry["stage"] = "imagination" if entry["stage"] == "policy" else entry["stage"]
+
+
 def _results_2(results: Content) -> None:
-    absent = {"ranges": {}, "angles": [], "obs_names": [], "predictions": {}, "seconds": {}, "warnings": []}
+    absent: Content = {"ranges": {}, "angles": [], "obs_names": [], "predictions": {}, "seconds": {}, "warnings": []}
     for key, value in (absent | {"release": "0.2.0", "has_rewards": True}).items():
         results.setdefault(key, value)
+    for row in results["rows"]:
+        row["promised_return"] = None
     for scores in results["predictions"].values():
         scores.setdefault("warnings", [])
 
@@ -110,6 +152,8 @@ def _study_2(study: Content) -> None:
     for result in study["results"].values():
         result.setdefault("release", "0.2.0")
         result.setdefault("commit", "")
+        for row in result["rows"]:
+            row["promised_return"] = None
 
 
 STEPS: list[dict[str, Callable[[Content], None]]] = [
@@ -124,6 +168,7 @@ STEPS: list[dict[str, Callable[[Content], None]]] = [
         "settings": _settings_2,
         "a model": _model_2,
         "a checkpoint": _checkpoint_2,
+        "metrics": _metrics_2,
         "results": _results_2,
         "a study": _study_2,
     },

@@ -36,7 +36,7 @@ class Progress:
                     file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
 
     @contextmanager
-    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[float], None]]:
         """Yields a function to call with each amount of work finished."""
         columns = "{task.description}", bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
         on_terminal, started, over = self.console.is_terminal, time.monotonic(), threading.Event()

@@ -20,6 +20,12 @@ from .migrations import FORMAT_VERSION, checked_version, migrated
 Tensors = dict[str, Tensor]
 
 
+def checked_path(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)) or "\0" in text:
+        raise MetamodelError(f"{name} must be a path, not {value!r}")
+    return Path(text).expanduser()
+
+
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Makes `folder` and keeps other writers out of it. The system drops the lock if this process is killed."""
@@ -80,16 +86,16 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
 def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None
 ) -> None:
-    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    stored = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     header = {"format_version": FORMAT_VERSION, "kind": kind, "checksum": _checksum(stored), "facts": metadata or {}}
-    with replacing(path) as partial:
-        partial.touch()
-        usual_mode = partial.stat().st_mode
-        try:
+    try:
+        with replacing(path) as partial:
+            partial.touch()
+            usual_mode = partial.stat().st_mode
             save_file(stored, partial, {"metamodel": json.dumps(header)})
-        except SafetensorError as error:  # such as a full disk
-            raise MetamodelError(f"cannot write {path}: {error}") from error
-        partial.chmod(usual_mode)  # safetensors leaves a file that only its owner can read
+            partial.chmod(usual_mode)  # safetensors leaves a file that only its owner can read
+    except (SafetensorError, OSError) as error:  # such as a full disk
+        raise MetamodelError(f"cannot write {path}: {error}") from error
 
 
 def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict[str, Any]]:
@@ -99,7 +105,8 @@ def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict
             header = json.loads((file.metadata() or {})["metamodel"])
             version = checked_version(path, header["format_version"])
             held, checksum, metadata = header["kind"], header["checksum"], header["facts"]
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
+            # Copies, since safetensors maps the file, which may be written to later.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 - not a dict
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise MetamodelError(f"{path} is damaged or not a metamodel file ({error}). {remedy}".rstrip()) from error
     if held != kind:

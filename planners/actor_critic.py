@@ -10,19 +10,21 @@ LOG_STD_FLOOR, LOG_STD_SPAN = -5.0, 5.5
 
 
 class ActorCritic(nn.Module):
-    """A tanh-Gaussian policy and two critics. A state is the standardised observation, then the task."""
+    """A tanh-Gaussian policy and its critics. A state is the standardised observation, then the task."""
 
     reward_scale: Tensor
     log_temperature: Tensor
 
-    def __init__(self, obs_size: int, task_size: int, action_size: int, width: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, obs_size: int, task_size: int, action_size: int, width: int, generator: torch.Generator, critics: int = 2
+    ) -> None:
         super().__init__()
         self.obs_scaler, self.action_scaler = Scaler(obs_size), Scaler(action_size)
         self.register_buffer("reward_scale", torch.ones(()))
         self.register_buffer("log_temperature", torch.tensor(0.1).log())
-        state_size = obs_size + task_size
+        state_size, self.action_size = obs_size + task_size, action_size
         self.actor = StackedMLP(1, [state_size, width, width, 2 * action_size], generator)
-        self.critics = StackedMLP(2, [state_size + action_size, width, width, 1], generator, layer_norm=True)
+        self.critics = StackedMLP(critics, [state_size + action_size, width, width, 1], generator, layer_norm=True)
         self.requires_grad_(False)
 
     def state(self, obs: Tensor, task: Tensor) -> Tensor:
@@ -30,18 +32,19 @@ class ActorCritic(nn.Module):
 
     def gaussian(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and log standard deviation of the action before its tanh."""
-        mean, raw = self.run_actor(state).chunk(2, dim=-1)
+        mean, raw = self.actor(state[None])[0].chunk(2, dim=-1)
         return mean, torch.sigmoid(raw + 1.3) * LOG_STD_SPAN + LOG_STD_FLOOR
 
     def q(self, state: Tensor, action: Tensor, critics: Weights | None = None) -> Tensor:
-        """[2, ...] for actions in [-1, 1], in units of `reward_scale`."""
-        return VALUE_SCALE * self.run_critics(torch.cat([state, action], dim=-1), critics or self.critics.weights())
+        """[critics, ...] for actions in [-1, 1], in units of `reward_scale`."""
+        return VALUE_SCALE * (critics or self.critics.weights())(torch.cat([state, action], dim=-1)[None]).squeeze(-1)
 
-    def run_actor(self, state: Tensor) -> Tensor:
-        return self.actor(state[None]).squeeze(0)
-
-    def run_critics(self, inputs: Tensor, critics: Weights) -> Tensor:
-        return critics(inputs[None]).squeeze(-1)
+    def expect(self, rewards: Tensor, discount: float) -> None:
+        """Makes the critics start again from the value of the mean of `rewards`, whatever their size and offset."""
+        self.reward_scale.copy_(rewards.std(correction=0) + 1e-6 * rewards.abs().mean() + 1e-12)
+        weight, bias = self.critics.layers(self.critics.flat.detach())[-1]
+        weight.zero_()
+        bias.fill_(rewards.mean() / self.reward_scale / (1 - discount) / VALUE_SCALE)
 
     def act(self, obs: Tensor, task: Tensor, noise: Tensor | None = None) -> Tensor:
         """[..., action]: the policy's mode, or its sample for standard normal `noise`."""

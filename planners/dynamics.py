@@ -6,6 +6,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from .settings import MetamodelError
+
+Act = Callable[[int, Tensor], Tensor]  # (step, obs) -> action
+
 
 class Step(NamedTuple):
     next_obs: Tensor  # [..., obs]
@@ -31,13 +35,39 @@ class Dynamics(Protocol):
 
 
 @runtime_checkable
-class ParticleDynamics(Dynamics, Protocol):
-    def step_particles(self, obs: Tensor, action: Tensor, generator: torch.Generator, first: int = 0) -> Step:
-        """A sampled step for [particles, tasks, rows, dim]. Particle `i` follows the ensemble's member `first + i`,
-        counting round."""
+class EnsembleDynamics(Dynamics, Protocol):
+    members: int
+
+    def roll_out(
+        self,
+        obs: Tensor,
+        act: Act,
+        steps: int,
+        generator: torch.Generator | None = None,
+        first: int | None = None,
+        noise: float = 1.0,
+    ) -> Path:
+        """Along the mean from obs [tasks, rows, obs]; or, with a generator, sampled from [particles, tasks, rows, obs].
+        Particle `i` follows the member `first + i`, counting round; with no `first`, members are dealt anew at each
+        step. `noise` scales the model's own."""
 
 
-@runtime_checkable
-class PathDynamics(Dynamics, Protocol):
-    def follow_mean(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
-        """So many expected steps from obs [tasks, rows, obs] under `act(step, obs)`, in less time than one by one."""
+def step_by_step(dynamics: Dynamics, obs: Tensor, act: Act, steps: int, penalty: float = 0.0) -> Path:
+    """Expected steps in any model. Each reward is less `penalty` times the step's uncertainty."""
+    taken, rows = [], obs.shape[:-1]
+    for index in range(steps):
+        step = dynamics.step(obs.clone(), act(index, obs))  # a user's step may change what it is given
+        if getattr(getattr(step, "reward", None), "shape", None) != rows:
+            raise MetamodelError(f"step must return a Step of tensors, here with a reward of shape {[*rows]}")
+        reward = step.reward - penalty * step.uncertainty if penalty else step.reward.clone()
+        taken.append((obs := step.next_obs.clone(), reward, step.terminated.expand(rows).clone()))
+    return Path(*map(torch.stack, zip(*taken, strict=True)))
+
+
+def sampled_path(
+    dynamics: Dynamics, obs: Tensor, act: Act, steps: int, generator: torch.Generator, noise: float = 1.0
+) -> Path:
+    """With the model's noise, if it has any: along the mean, a gait too delicate for the real system looks the best."""
+    if isinstance(dynamics, EnsembleDynamics):
+        return dynamics.roll_out(obs, act, steps, generator, noise=noise)
+    return step_by_step(dynamics, obs, act, steps)

@@ -6,7 +6,6 @@ over sampled trajectories as in PETS (Chua et al., 2018); or with a policy's pri
 (Hansen et al., 2022).
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .checks import finite_copy, whole_number
-from .dynamics import Dynamics, ParticleDynamics, Path, PathDynamics
+from .dynamics import Dynamics, EnsembleDynamics, step_by_step
 from .optimisers import optimise
 from .policy import Agent, Policy
 from .settings import MetamodelError, SearchSettings
@@ -55,14 +54,20 @@ class MPC(Agent):
         self.obs_size, self.half_range = getattr(dynamics, "obs_size", None), (self.high - self.low) / 2
         self.generator = torch.Generator(self.device).manual_seed(whole_number("seed", seed, -(2**63)))
         self.decisions = 0
-        self.sampler = dynamics if self.settings.particles and isinstance(dynamics, ParticleDynamics) else None
-        self._follow = self._step_by_step
-        if isinstance(dynamics, PathDynamics) and not (self.sampler or self.settings.penalty):
-            self._follow = dynamics.follow_mean
+        self.ensemble = dynamics if isinstance(dynamics, EnsembleDynamics) else None
+        self.samples = bool(self.ensemble and self.settings.particles)
         self.plan: Tensor | None = None
 
     def reset(self) -> None:
         self.plan = None
+
+    def state(self) -> dict[str, Tensor]:
+        state = {"generator": self.generator.get_state(), "decisions": torch.tensor(self.decisions)}
+        return state if self.plan is None else state | {"plan": self.plan}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.generator.set_state(state["generator"].cpu())
+        self.decisions, self.plan = int(state["decisions"]), state.get("plan")
 
     def decide(self, obs: Tensor) -> Tensor:
         # Offsets start afresh: carried over, they would drift away from the guide.
@@ -79,36 +84,27 @@ class MPC(Agent):
         return self._score(obs, self._centre(obs[:, None]), plans)
 
     def _score(self, obs: Tensor, centre: Tensor, plans: Tensor) -> Tensor:
-        particles = self.settings.particles if self.sampler else 1
+        particles = self.settings.particles if self.samples else 1
         chunks = plans.split(max(1, CHUNK_ROWS // (particles * len(obs))), dim=1)
         return torch.cat([self._roll_out(obs, centre, chunk, particles) for chunk in chunks], dim=1)
 
     def _roll_out(self, start: Tensor, centre: Tensor, plans: Tensor, particles: int) -> Tensor:
-        rows = (particles, *plans.shape[:2]) if self.sampler else plans.shape[:2]
+        rows = (particles, *plans.shape[:2]) if self.samples else plans.shape[:2]
         offsets = (plans * self.half_range[..., None, :]).unbind(2)
 
         def act(step: int, obs: Tensor) -> Tensor:
             action = (self._centre(obs) if step else centre) + offsets[step]
             return action.clamp(self.low, self.high).expand(*rows, -1)
 
-        path = self._follow(start[:, None].expand(*rows, -1).clone(), act, len(offsets))  # a user's step may change it
+        obs, steps = start[:, None].expand(*rows, -1), len(offsets)
+        if self.ensemble and (self.samples or not self.settings.penalty):
+            path = self.ensemble.roll_out(obs, act, steps, self.generator if self.samples else None, self.decisions)
+        else:
+            path = step_by_step(self.dynamics, obs, act, steps, self.settings.penalty)
         rewards = torch.cat([path.reward, self.guide.value(path.next_obs[-1])[None]]) if self.guide else path.reward
         weights = (self.discount * ~path.terminated[: len(rewards) - 1]).cumprod(0)
         total = rewards[0] + (weights * rewards[1:]).sum(0)
-        return total.mean(0) if self.sampler else total
-
-    def _step_by_step(self, obs: Tensor, act: Callable[[int, Tensor], Tensor], steps: int) -> Path:
-        taken, rows, penalty = [], obs.shape[:-1], self.settings.penalty
-        for index in range(steps):
-            if self.sampler:
-                step = self.sampler.step_particles(obs, act(index, obs), self.generator, self.decisions)
-            else:
-                step = self.dynamics.step(obs, act(index, obs))
-            if getattr(getattr(step, "reward", None), "shape", None) != rows:
-                raise MetamodelError(f"step must return a Step of tensors, here with a reward of shape {[*rows]}")
-            reward = step.reward - penalty * step.uncertainty if penalty else step.reward.clone()
-            taken.append((obs := step.next_obs, reward, step.terminated.expand(rows).clone()))
-        return Path(*map(torch.stack, zip(*taken, strict=True)))
+        return total.mean(0) if self.samples else total
 
     def _centre(self, obs: Tensor) -> Tensor:
         """What a plan's offsets are from."""

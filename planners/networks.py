@@ -1,6 +1,5 @@
 """Network parts shared by the actor-critic and by models."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
@@ -42,15 +41,6 @@ class Weights:
     reduced: Layers | None = None
     """The hidden layers in a narrower type, for many rows."""
     gain: Tensor | None = None
-
-    @staticmethod
-    def join(parts: "Sequence[Weights]") -> "Weights":
-        """With the members of each in turn."""
-        if len(parts) == 1:
-            return parts[0]
-        layers = zip(*([*part.hidden, part.last] for part in parts), strict=True)
-        *hidden, last = ((torch.cat([w for w, _ in same]), torch.cat([b for _, b in same])) for same in layers)
-        return Weights(hidden, last, parts[0].layer_norm, parts[0].smooth)
 
     def with_gain(self, gain: Tensor) -> "Weights":
         """Each task's gain [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows]."""
@@ -151,6 +141,11 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if weight.shape[-1] == 1:  # batched products are slow with one column
         return (x * weight.mT).sum(-1, keepdim=True) + bias
     return torch.baddbmm(bias, x, weight)
+
+
+def unless_identity(maps: Tensor | None) -> Tensor | None:
+    """Spares a small step a product."""
+    return None if maps is None or (maps == torch.eye(maps.shape[-1]).to(maps)).all() else maps.contiguous()
 
 
 class Scaler(nn.Module):

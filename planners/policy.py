@@ -1,6 +1,5 @@
 """What every planner looks like from outside, and the simplest one: a task-conditioned policy with its critics."""
 
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -8,9 +7,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .actor_critic import VALUE_SCALE, ActorCritic
+from .actor_critic import ActorCritic
 from .checks import finite_copy, torch_defaults
-from .networks import Weights
+from .networks import unless_identity
 from .settings import MetamodelError
 
 
@@ -28,6 +27,12 @@ class Agent:
     def reset(self) -> None:
         """Call at the start of each episode."""
 
+    def state(self) -> dict[str, Tensor]:
+        """What it carries from one step to the next, for `restore`."""
+        return {}
+
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+
     def act(self, obs: ArrayLike | Tensor) -> np.ndarray:
         """The action for one observation [obs], or one action a task for [tasks, obs]."""
         with torch_defaults(inference=True):
@@ -44,45 +49,52 @@ class Agent:
 
 
 class Policy(Agent):
-    """Acts alone, or guides MPC. For tasks [tasks, task] it has one actor-critic, or one for each.
+    """An actor-critic that is told tasks [tasks, task]. It acts alone, guides MPC, or learns.
 
-    Those share their scalers, and run in one batched product a layer.
+    `obs_maps` [tasks, obs, obs] turn observations into those that it knows, and `action_maps` its actions into
+    commands. With a `boldness` under 1, commands are that share of the way from none at all.
     """
 
-    def __init__(self, nets: Sequence[ActorCritic], tasks: Tensor) -> None:
-        self.nets = nets[:1] if all(net is nets[0] for net in nets) else nets
-        self.tasks, self.device, self.obs_size = tasks[:, None], tasks.device, len(nets[0].obs_scaler.mean)
+    def __init__(
+        self,
+        net: ActorCritic,
+        tasks: Tensor,
+        obs_maps: Tensor | None = None,
+        action_maps: Tensor | None = None,
+        boldness: float = 1.0,
+    ) -> None:
+        self.net, self.tasks, self.device, self.boldness = net, tasks[:, None], tasks.device, boldness
+        self.obs_maps, self.action_maps = unless_identity(obs_maps), unless_identity(action_maps)
+        self.obs_size, scaler = len(net.obs_scaler.mean), net.action_scaler
+        self.low, self.high = scaler.mean - scaler.std, scaler.mean + scaler.std
         with torch.no_grad():
-            self.actors = Weights.join([net.actor.weights() for net in self.nets])
-            self.critics = Weights.join([net.critics.weights() for net in self.nets])
-        self.value_scales = VALUE_SCALE * torch.stack([net.reward_scale for net in self.nets])[:, None]
+            self.actor, self.critics = net.actor.weights(), net.critics.weights()
 
     def decide(self, obs: Tensor) -> Tensor:
         return self.action(obs[:, None])[:, 0]
 
+    def inputs(self, obs: Tensor) -> Tensor:
+        """What the networks are given, for obs [..., tasks, rows, obs]."""
+        seen = obs if self.obs_maps is None else obs @ self.obs_maps
+        return self.net.state(seen, self.tasks.expand(*obs.shape[:-1], -1))
+
+    def command(self, action: Tensor) -> Tensor:
+        """From the actor's action in [-1, 1] to what the system is sent."""
+        command = self.net.action_scaler.restore(action)
+        if self.action_maps is not None:
+            command = (command @ self.action_maps).clamp(self.low, self.high)
+        if self.boldness < 1:
+            command = torch.zeros_like(self.low).clamp(self.low, self.high).lerp(command, self.boldness)
+        return command
+
     def action(self, obs: Tensor) -> Tensor:
         """The policy's mode: [..., tasks, rows, obs] -> [..., tasks, rows, action]."""
-        return self.nets[0].action_scaler.restore(self._by_task(self._mode(self._states(obs)), obs))
+        return self.command(self._mode(self.inputs(obs)))
 
     def value(self, obs: Tensor) -> Tensor:
-        """[..., tasks, rows]: the lower critic's value of following the policy, in units of reward."""
-        states = self._states(obs)
-        inputs = torch.cat([states, self._mode(states)], dim=-1)
-        values = self.critics(inputs if len(inputs) == 1 else inputs.repeat_interleave(2, dim=0))
-        return self._by_task(values.view(len(inputs), 2, -1).amin(1) * self.value_scales, obs)[..., 0]
+        """[..., tasks, rows]: the lowest critic's value of following the policy, in units of reward."""
+        state = self.inputs(obs)
+        return self.net.q(state, self._mode(state), self.critics).amin(0) * self.net.reward_scale
 
-    def _states(self, obs: Tensor) -> Tensor:
-        """[nets, rows, state]"""
-        states = self.nets[0].state(obs, self.tasks.expand(*obs.shape[:-1], -1))
-        return (states if len(self.nets) == 1 else states.movedim(-3, 0)).reshape(len(self.nets), -1, states.shape[-1])
-
-    def _mode(self, states: Tensor) -> Tensor:
-        return self.actors(states).chunk(2, dim=-1)[0].tanh()
-
-    def _by_task(self, x: Tensor, obs: Tensor) -> Tensor:
-        """From [nets, rows, ...] back to the leading shape of `obs`."""
-        *leading, tasks, rows, _ = obs.shape
-        size = x.shape[2:] or (1,)
-        if len(self.nets) == 1:
-            return x.view(*leading, tasks, rows, *size)
-        return x.view(tasks, *leading, rows, *size).movedim(0, -3)
+    def _mode(self, state: Tensor) -> Tensor:
+        return self.actor(state[None])[0, ..., : self.net.action_size].tanh()

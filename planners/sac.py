@@ -93,6 +93,24 @@ class SAC(nn.Module):
         return self.settings.cloning / 2 * batch.imitate * distance
 
 
+def learn_from(learner: SAC, pool: Batch, steps: range, total: int, generator: torch.Generator) -> float:
+    """Run `steps` of `total` updates, on rows drawn from `pool`. Returns the critics' mean loss."""
+    size, device = learner.settings.batch, pool.obs.device
+    order = torch.randperm(len(pool.obs), generator=generator, device=device)
+    shuffled = pool.rows(order[torch.arange(len(steps) * size, device=device) % len(order)])
+    batches = zip(*(column.split(size) for column in shuffled), strict=True)
+    losses = [
+        learner.update(Batch(*columns), step, generator, lr_factor(step, total))
+        for step, columns in zip(steps, batches, strict=True)
+    ]
+    return torch.stack(losses).mean().item()
+
+
+def lr_factor(step: int, total: int) -> float:
+    """The factor on the learning rate, which falls through the second half."""
+    return min(1, 0.05 + 2 * (1 - step / total))
+
+
 class BRAC(SAC):
     """Behaviour-regularised actor-critic (Wu et al., 2019), with the KL divergence in its dual form:
 

@@ -36,6 +36,24 @@ class LearnerSettings:
 
 
 @dataclass(frozen=True)
+class ImaginationSettings:
+    """Of the policy's learning inside the model, offline and in a new task alike."""
+
+    updates: Natural = 1500
+    """Offline, over imagined tasks. A round of `learn` has `adapt.dyna_updates`."""
+    rollouts: Count = 126
+    """Side by side."""
+    horizon: Count = 16
+    """The steps that an update takes, and that its gradient goes back through."""
+    length: Count = 150
+    """The steps that a rollout lasts, on average."""
+    discount: Discount = 0.99
+    noise: Weight = 0.2
+    """The standard deviation of actions before their tanh."""
+    learning_rate: Positive = 7e-3
+
+
+@dataclass(frozen=True)
 class SearchSettings:
     optimiser: Literal["cem", "mppi"] = "cem"
     horizon: Count = 10

@@ -27,8 +27,7 @@ from metamodel.envs import Family
 from metamodel.envs.registry import find_family
 from metamodel.envs.tasks import draw_tasks
 from metamodel.planners.actor_critic import ActorCritic
-from metamodel.planners.dyna import learn_from
-from metamodel.planners.sac import SAC
+from metamodel.planners.sac import SAC, learn_from
 from metamodel.planners.settings import LearnerSettings
 from metamodel.seeds import numpy_rng, torch_rng
 from metamodel.storage import Tensors, nested, section, write_tensors

@@ -9,7 +9,7 @@ from metamodel.config_files import overlay
 from metamodel.data.sampler import sample_episodes
 from metamodel.seeds import torch_rng
 
-MEMORY_ROWS = 6_000  # of the logged episodes that practice starts from
+MEMORY_ROWS = 6_000  # of the logged episodes that an agent rehearses
 
 for model in map(metamodel.load, sys.argv[1:]):
     config = overlay(model.config, {"adapt": {"memory_rows": MEMORY_ROWS}})

@@ -24,6 +24,7 @@ STOPS = [
     ("structure.safetensors", 1),
     ("unfinished/model.safetensors", 2),
     ("policy.safetensors", 3),
+    ("imagination.safetensors", 3),
     ("validation-*", 1),
     ("model.safetensors", 1),
     ("evaluation-*", 2),

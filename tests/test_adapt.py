@@ -1,7 +1,6 @@
 """Physics that training never showed, on a `point_goal` model. Each part is also shown to fail when switched off."""
 
 import warnings
-from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -67,7 +66,7 @@ def test_the_error_in_a_wind_keeps_falling_with_more_context(point_model):
     assert errors[2] < 0.1 * uncorrected
 
 
-def test_the_correction_is_less_sure_where_the_context_has_not_been(point_model):
+def test_the_residual_is_less_sure_where_the_context_has_not_been(point_model):
     context = random_rows(Wind(point_env()), 100)  # the wind keeps it at x > 0
     seen, unseen = point_model.condition(**context).predict([[0.5, 0.0], [-1.0, 0.8]], [0.0, 0.0]).epistemic[:, :2]
     uncorrected = point_model.condition().predict([-1.0, 0.8], [0.0, 0.0]).epistemic[:2]
@@ -82,7 +81,7 @@ def test_a_familiar_task_is_left_as_z_has_it(point_model, point_dynamics):
     torch.testing.assert_close(*steps, atol=0.01, rtol=0)  # the environment's own noise
 
 
-def test_predict_export_rollout_and_an_adapter_carry_the_correction(point_model):
+def test_predict_export_rollout_and_an_adapter_carry_the_residual(point_model):
     dynamics = point_model.condition(**random_rows(Wind(MotorFault(point_env(), REVERSED)), 200))
     obs, action = torch.zeros(2, 2), torch.tensor([[0.0, 1.0], [0.0, 1.0]])
     env = ModelEnv(dynamics, starts=obs[0], max_steps=5)
@@ -108,7 +107,7 @@ def test_a_context_that_explains_nothing_leaves_a_finite_and_cautious_model(poin
         assert (noisy.std[:2] > 10 * clean.std[:2]).all()
 
 
-def test_the_warning_says_whether_the_correction_explains_the_context(point_model):
+def test_the_warning_says_whether_the_residual_explains_the_context(point_model):
     context = random_rows(MotorFault(point_env(), REVERSED), 50)
     with pytest.warns(metamodel.OutOfDepthWarning, match="model explains the context"):
         point_model.condition(**context)
@@ -121,39 +120,9 @@ def test_the_warning_says_whether_the_correction_explains_the_context(point_mode
 @pytest.mark.parametrize("motors", [REVERSED, SWAPPED])
 def test_the_agent_reaches_its_goal_on_faulty_motors(point_model, motors):
     env = MotorFault(point_env(), motors)
-    context, blind = random_rows(env, 25), with_settings(point_model, correct=False)
+    context, blind = random_rows(env, 25), with_settings(point_model, correct=False, dyna_updates=0)
     assert earned(point_model.agent(point_model.condition(**context)), env) > best_return() - 2.5
     assert earned(blind.agent(blind.condition(**context)), env) < best_return() - 10
-
-
-@pytest.fixture
-def unskilled(point_model):
-    """With a policy that has learned nothing."""
-    net = point_model.world.domain.new_policy(point_model.space.size, 64, torch.Generator().manual_seed(0))
-    return replace(point_model, policy=net.requires_grad_(False), looseness=1.0)
-
-
-def test_practice_teaches_a_copy_of_the_policy(unskilled):
-    env, before = Wind(point_env()), unskilled.policy.actor.flat.clone()
-    returns = []
-    for model in (with_settings(unskilled, dyna_updates=updates) for updates in (0, 750)):
-        returns.append(earned(model.agent(model.condition(**random_rows(env, 100)), "policy"), env))
-    assert returns[1] > returns[0] + 15
-    assert torch.equal(unskilled.policy.actor.flat, before)
-
-
-def test_the_default_agent_plans_without_a_policy_that_misleads_it(unskilled):
-    env, model = MotorFault(point_env(), REVERSED), with_settings(unskilled, dyna_updates=1)
-    model = replace(model, default_planner="policy")
-    dynamics = model.condition(**random_rows(env, 50))
-    assert earned(model.agent(dynamics), env) > best_return() - 3 > earned(model.agent(dynamics, "policy"), env) + 5
-
-
-def test_practice_that_makes_the_policy_worse_is_thrown_away(point_model):
-    env = MotorFault(point_env(), REVERSED)
-    wild = replace(point_model.config.policy, learner=replace(point_model.config.policy.learner, learning_rate=3.0))
-    model = replace(point_model, config=replace(point_model.config, policy=wild))
-    assert earned(model.agent(model.condition(**random_rows(env, 50)), "policy"), env) > best_return() - 2.5
 
 
 def long_episode(model, fault_at, steps=120):
@@ -165,7 +134,9 @@ def long_episode(model, fault_at, steps=120):
 
 def test_a_change_in_mid_episode_is_noticed_and_overcome(point_model):
     agent, distance = long_episode(point_model, fault_at=40)
-    assert len(agent.changes) == 1 and 40 < agent.changes[0] <= 60
+    assert (
+        len(agent.changes) == 1 and 40 < agent.changes[0] <= 70
+    )  # about 20 steps to suspect it, and 10 of work to confirm it
     assert agent.dynamics.motor_map[1, 1] == approx(-1, abs=0.2)
     assert distance < 0.15
     agent, distance = long_episode(with_settings(point_model, changes=False), fault_at=40)

@@ -52,6 +52,9 @@ CALLS = {
     "member": lambda _, dynamics, x: dynamics.step(OBS, ACTION, member=x),
     "sample": lambda _, dynamics, x: dynamics.step(OBS, ACTION, sample=x, generator=x),
     "predict": lambda _, dynamics, x: dynamics.predict(OBS, x),
+    "learn": lambda model, _, x: model.agent(planner="mpc").learn(x),
+    "save": lambda model, _, x: model.agent().save(x) if x.__class__ is not str else 0,
+    "load_agent": lambda _, __, x: metamodel.load_agent(x),
     "load": lambda _, __, x: metamodel.load(x),
     "device": lambda _, __, x: metamodel.load("hopper_param", device=x),
     "data": lambda _, __, x: metamodel.train("unused", data=x),
@@ -94,7 +97,7 @@ def test_buffers_that_the_caller_reuses_change_nothing(point_model):
 
     context["obs"][:] = 0
     dynamics.action_high.mul_(9)
-    assert dynamics.estimates[0].context.obs.all() and dynamics.action_high.tolist() == [1, 1]
+    assert dynamics.context.obs.all() and dynamics.action_high.tolist() == [1, 1]
 
 
 @contextmanager
@@ -114,11 +117,9 @@ def test_the_callers_torch_state_changes_no_answer(point_run, point_model, point
     with STATES[state]():
         model = metamodel.load(point_run)
         dynamics = model.condition(**point_context())
-        action, step, predicted = (
-            model.agent(dynamics).act(OBS),
-            dynamics.step(OBS, ACTION),
-            dynamics.predict(OBS, ACTION),
-        )
+        action = model.agent(dynamics).act(OBS)
+        step = dynamics.step(OBS, ACTION)
+        predicted = dynamics.predict(OBS, ACTION)
     assert_close((step, predicted), (point_dynamics.step(OBS, ACTION), point_dynamics.predict(OBS, ACTION)))
     assert_close(action, point_model.agent(point_dynamics).act(OBS))
     obs = torch.tensor(OBS, requires_grad=True)
@@ -162,7 +163,7 @@ def test_without_torchs_private_query_the_precision_is_float32(monkeypatch):
 
 
 def test_one_row_of_mbrls_is_drawn_from_every_member_in_time(point_dynamics, monkeypatch):
-    monkeypatch.setattr("metamodel.model.world.Gaussian.sample", lambda self, generator: self.mean)
+    monkeypatch.setattr("metamodel.model.world.Gaussian.sample", lambda self, **_: self.mean)
     env, far = mbrl.ModelEnv(point_dynamics), np.full((1, 2), 4, np.float32)
     drawn = torch.tensor([env.step(np.zeros((1, 2)), env.reset(far), sample=True)[0][0].tolist() for _ in range(30)])
     members = point_dynamics.step(far[0], [0, 0], member="all").next_obs
@@ -191,6 +192,7 @@ def test_latex_is_ascii():
     [
         *("model.width", "model.members", "model.z_size", "model.context_rows", "policy.learner.batch"),
         *("policy.learner.width", "mpc.plans", "guided.horizon", "collect.steps", "collect.learner.batch"),
+        "imagination.rollouts",
     ],
 )
 def test_a_size_that_cannot_fit_is_refused_by_name(setting, tmp_path):

@@ -70,7 +70,7 @@ def test_a_whole_run_on_a_failing_cluster_equals_one_in_process(shared_folder, t
         if name == "learning" and names.count(name) == 2:
             function, arguments = jobs.crash_once, (tmp_path / "crashed", function, *arguments)
         submit(workers, name, function, *arguments)
-        if name.startswith("few_shot"):
+        if name == "few_shot, tasks 0 to 0":
             cluster.remove_second_node()
 
     monkeypatch.setattr(Workers, "submit", submit_and_disturb)

@@ -6,12 +6,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from metamodel.adapt.dynamics import TaskDynamics
-from metamodel.adapt.inference import TaskEstimate
 from metamodel.config import ModelSettings
 from metamodel.data.logs import Transitions
-from metamodel.model.correction import Correction
 from metamodel.model.domain import Domain
+from metamodel.model.dynamics import TaskDynamics
+from metamodel.model.estimate import TaskEstimate
+from metamodel.model.residual import Residual
 from metamodel.model.world import Structure, WorldModel
 
 FORMS = [("shared", "weights"), ("shared", "goal"), ("gain", "shared"), ("free", "free")]
@@ -36,9 +36,11 @@ def test_a_task_steps_alike_alone_and_among_others(forms, rows):
     obs, action = (5 + 20 * torch.randn(2, rows, size, generator=generator) for size in (4, 2))  # some clip
     together = TaskDynamics(world, z).step(obs, action, member="all")
     alone = TaskDynamics(world, z[1:]).step(obs[1], action[1], member="all")
-    trained = world.requires_grad_().at(z).step(obs[None], action[None])
+    ensemble = world.requires_grad_().at(z)
+    next_obs = ensemble.step(obs[None], action[None]).next_obs
+    reward = world.domain.reward.restore(ensemble.reward(obs[None], action[None], next_obs).mean)
     assert_close((together.next_obs[:, 1], together.reward[:, 1]), alone[:2], atol=1e-2, rtol=1e-4)
-    assert_close(together[:2], (trained.next_obs, trained.reward[..., 0]), atol=1e-2, rtol=1e-4)
+    assert_close(together[:2], (next_obs, reward[..., 0]), atol=1e-2, rtol=1e-4)
     assert not torch.equal(alone.reward, TaskDynamics(world, z[:1]).step(obs[1], action[1], member="all").reward)
 
 
@@ -46,7 +48,7 @@ def test_samples_have_the_spread_that_was_learned():
     generator = torch.Generator().manual_seed(0)
     world, z = untrained(Structure("gain", "weights"), generator), torch.ones(1, 3)
     obs, action = torch.full((1, 1, 1, 4), 5.0), torch.full((1, 1, 1, 2), 5.0)
-    change = world.at(z).change(obs, action)
+    change = world.at(z).step(obs, action).change
     drawn = TaskDynamics(world, z).step(obs.view(1, 4).expand(4000, -1), action.view(2), "all", True, generator)
     expected = (0.5 * change.log_variance[:, 0, 0]).exp() * world.domain.change.std
     assert_close(drawn.next_obs.std(1), expected, atol=0, rtol=0.05)
@@ -66,13 +68,13 @@ def test_a_path_is_its_steps_one_by_one(reward, symmetry):
     domain = world.domain
     domain.obs_maps, domain.action_maps = (torch.stack([torch.eye(n), torch.eye(n).roll(1, 0)]) for n in (4, 2))
     domain.alive_low[0] = 8
-    correction = Correction.none(world)
-    correction = correction._replace(motors=correction.motors / 2, weights=correction.weights + 0.01)
-    estimate = TaskEstimate(z[0], False, None, None, correction, symmetry=symmetry)
+    shapes = (6, 6), (1, 6), (7, 5), (12, 4), (1, 4), (12, 12), *[(1, 4)] * 4
+    residual = Residual(*(0.1 * torch.rand(shape, generator=generator) for shape in shapes))
+    estimate = TaskEstimate(z[0], torch.eye(2) / 2, z[0], residual, symmetry)
     dynamics = TaskDynamics(world, z, [estimate] * 2, reward)
     obs, actions = 3 * torch.randn(2, 9, 4, generator=generator), torch.randn(3, 2, 9, 2, generator=generator)
 
-    path = dynamics.follow_mean(obs, lambda step, _: actions[step], 3)
+    path = dynamics.roll_out(obs, lambda step, _: actions[step], 3)
     assert path.terminated.any() and not path.terminated.all()
     for index, action in enumerate(actions):
         step = dynamics.step(obs, action)

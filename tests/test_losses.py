@@ -13,12 +13,13 @@ from metamodel.data.sampler import Sampler
 from metamodel.eval.results import auroc
 from metamodel.methods.focal import focal_loss
 from metamodel.model.domain import Domain
+from metamodel.model.losses import NONLINEAR_PENALTY, gaussian_loss, reward_loss
 from metamodel.model.world import Gaussian, RewardHead, Structure, WorldModel
 from metamodel.planners.actor_critic import VALUE_SCALE, ActorCritic
 from metamodel.planners.networks import StackedMLP
 from metamodel.planners.sac import SAC, Adam, Batch
 from metamodel.planners.settings import LearnerSettings
-from metamodel.train.losses import NONLINEAR_PENALTY, gaussian_loss, reward_loss, unicorn_ss_loss
+from metamodel.train.model import unicorn_ss_loss
 
 
 def rng(seed=0):
@@ -38,10 +39,8 @@ def test_focal_loss():
 
 
 def test_gaussian_loss_and_its_optimum():
-    mean, raw = (
-        torch.tensor([1.0], requires_grad=True),
-        torch.tensor([(log(4) + 9) / 11]).logit().sub(1).requires_grad_(),
-    )
+    mean = torch.tensor([1.0], requires_grad=True)
+    raw = torch.tensor([(log(4) + 9) / 11]).logit().sub(1).requires_grad_()
     loss = gaussian_loss(Gaussian(mean, raw), torch.tensor([3.0]))
     assert loss.item() == approx(0.5 * 2 * (4 / 4 + log(4)), rel=1e-5)
     loss.backward()

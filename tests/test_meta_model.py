@@ -1,13 +1,14 @@
 """The public surface, on a trained `point_goal` run."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from tiny import GOAL, best_return, play, point_context, point_env, point_return, with_settings
 
 import metamodel
-from metamodel.eval.validate import choose_planner
+from metamodel.eval.validate import choose_planner, choose_policies
 
 FAR = (1.6, -0.6)  # training goals end at x = 0.5
 
@@ -29,7 +30,7 @@ def test_fitting_reaches_a_goal_far_outside_the_range(point_model):
     with pytest.warns(metamodel.OutOfDepthWarning):
         dynamics = point_model.condition(**point_context(FAR))
     plain = with_settings(point_model, fit=False, dyna_updates=0)
-    encoded = plain.dynamics([plain.infer(dynamics.estimates[0].context)])
+    encoded = plain.dynamics([plain.infer(dynamics.context)]).for_user(dynamics.context)
     adapted = point_return(point_model.agent(dynamics).act, FAR)
     assert adapted > best_return(FAR) - 7
     assert adapted > point_return(plain.agent(encoded).act, FAR) + 7
@@ -59,6 +60,18 @@ def test_a_saved_model_loads_whole(point_model, point_dynamics, tmp_path):
     dynamics = loaded.condition(**point_context())
     assert (loaded.config, loaded.thresholds) == (point_model.config, point_model.thresholds)
     assert point_return(loaded.agent(dynamics).act) == point_return(point_model.agent(point_dynamics).act)
+
+
+@pytest.mark.parametrize(
+    ("real", "familiar", "unfamiliar", "flattery"),
+    [((110, 100), "learned", "learned", 1), ((80, 100), "clone", "learned", 1.5), ((30, 100), "clone", "clone", 4)],
+)
+def test_real_returns_choose_between_the_offline_policies(point_model, real, familiar, unfamiliar, flattery):
+    data = point_model.memory.data
+    memory = replace(point_model.memory, data=data._replace(reward=0 * data.reward))
+    model = replace(point_model, policy="learned", familiar_policy="clone", flattery=1, memory=memory)
+    choose_policies(model, np.array(real), np.array([120, 100]), steps=10)
+    assert (model.familiar_policy, model.policy, model.flattery) == (familiar, unfamiliar, pytest.approx(flattery))
 
 
 def test_guided_is_the_default_planner_unless_it_loses_clearly():

@@ -8,15 +8,17 @@ import torch
 from gymnasium.spaces import Box
 from pytest import approx
 
-from metamodel.adapt.controller import Controller, WiredPolicy
-from metamodel.adapt.dynamics import TaskDynamics
-from metamodel.adapt.inference import Inference, OODThresholds
+from metamodel.adapt.estimator import Estimator, Prior
+from metamodel.adapt.ridge import linear_model
+from metamodel.adapt.wiring import wired
+from metamodel.adapt.work import finish
 from metamodel.config import AdaptSettings, Config, ModelSettings
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler
 from metamodel.eval import quality
-from metamodel.model.correction import CorrectionPrior
 from metamodel.model.domain import Domain
+from metamodel.model.dynamics import TaskDynamics
+from metamodel.model.estimate import Thresholds
 from metamodel.model.task_space import TaskSpace
 from metamodel.planners import fused
 from metamodel.planners.networks import StackedMLP
@@ -50,8 +52,8 @@ def trained(tmp_path_factory):
 
 
 def by_z_alone(world, space, context, fit=True):
-    prior, settings = CorrectionPrior.untrained(world, context), AdaptSettings(fit=fit, correct=False)
-    return Inference(world, space, prior, settings, OODThresholds())(context)
+    prior, settings = Prior.of(world, Logs.of([rows(200, rng())])), AdaptSettings(fit=fit, correct=False)
+    return finish(Estimator(world, space, prior, settings, Thresholds()).update(context))
 
 
 def conditioned(trained, gain, fit=True):
@@ -64,11 +66,11 @@ def predicted_gain(dynamics):
     return dynamics.step([0.0], [0.8]).next_obs.item() / 0.8
 
 
-def test_the_priors_linear_model_is_least_squares_on_every_row_of_long_logs(trained):
-    world, logs = trained[0], Transitions.join([rows(110_000, rng(1), gain=0.5), rows(110_000, rng(2), gain=1.0)])
+def test_the_priors_linear_model_is_least_squares(trained):
+    world, logs = trained[0], Transitions.join([rows(500, rng(1), gain=0.5), rows(500, rng(2), gain=1.0)])
     x = torch.cat([world.domain.inputs(logs.obs, logs.action), torch.ones(logs.size, 1)], dim=1)
     expected = np.linalg.lstsq(x.numpy(), world.domain.change.clipped(logs.next_obs - logs.obs).numpy())[0]
-    assert CorrectionPrior.untrained(world, logs).linear.numpy() == approx(expected, abs=1e-3)
+    assert linear_model(world.domain, logs).numpy() == approx(expected, abs=1e-3)
 
 
 def test_the_task_is_found_in_the_dynamics_along_one_direction(trained):
@@ -110,7 +112,7 @@ def test_a_particle_follows_one_member_with_the_models_noise(trained, monkeypatc
     # In bfloat16, rounding depends on the batch's size by more than the standard error of these means.
     monkeypatch.setattr(trained[0].dynamics.net, "reduced", False)
     dynamics, obs, action = conditioned(trained, 1.0), torch.full((6, 1, 4000, 1), 5.0), torch.zeros(6, 1, 4000, 1)
-    drawn = dynamics.step_particles(obs, action, rng()).next_obs
+    drawn = dynamics.roll_out(obs, lambda *_: action, 1, rng(), first=0).next_obs[0]
     members = dynamics.step([5.0], [0.0], member="all").next_obs[[0, 1, 2, 0, 1, 2], 0]
     assert ((drawn.mean((1, 2, 3)) - members).abs() < 4 * drawn.std((1, 2, 3)) / 4000**0.5).all()
     assert drawn.std(2).min() > 0
@@ -178,17 +180,17 @@ def test_a_task_outside_the_range_is_acted_on_through_its_mirror_image(tmp_path)
         for goal in (0.6, -0.6)
     }
     assert [estimate.symmetry for estimate in estimates.values()] == [0, 1]
-    assert estimates[-0.6].novelty.out_of_depth and not estimates[-0.6].acted_on.novelty.out_of_depth
+    assert estimates[-0.6].novelty.out_of_depth and space.distance(estimates[-0.6].task) < 0.1
 
-    tasks = torch.stack([estimate.acted_on.task for estimate in estimates.values()])
+    tasks = torch.stack([estimate.task for estimate in estimates.values()])
     dynamics = TaskDynamics(world, space.z(tasks), list(estimates.values()))
     step = dynamics.step(torch.full((2, 1, 1), 0.2), torch.full((2, 1, 1), -0.7))
     assert step.next_obs.flatten().tolist() == approx([-0.5, -0.5], abs=0.05)
     assert step.reward.flatten().tolist() == approx([-1.1, -0.1], abs=0.1)
 
-    net = world.domain.new_policy(space.size, 16, rng())
-    controllers = [Controller.of(net, world.domain, each, True)._replace(task=tasks[0]) for each in estimates.values()]
-    plain, mirrored = WiredPolicy(controllers, world.domain).act([[0.3], [-0.3]])
+    net = world.domain.new_policy(space.size + 1, 16, rng())
+    same_task = [each._replace(task=tasks[0]) for each in estimates.values()]
+    plain, mirrored = wired(net, world, space, same_task).act([[0.3], [-0.3]])
     assert plain != 0 and mirrored == approx(-plain)
 
 

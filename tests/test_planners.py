@@ -8,12 +8,13 @@ from pytest import approx
 from metamodel.planners import MPC, SearchSettings, Step
 from metamodel.planners import mpc as mpc_module
 from metamodel.planners.actor_critic import ActorCritic
-from metamodel.planners.dyna import imagine, learn_from, n_step_batch
+from metamodel.planners.dynamics import Path
+from metamodel.planners.learner import PolicyLearner, lambda_returns
 from metamodel.planners.optimisers import cem_weights, mppi_weights, optimise
 from metamodel.planners.policy import Policy
-from metamodel.planners.sac import SAC, Batch
-from metamodel.planners.settings import LearnerSettings
-from metamodel.planners.team import Team
+from metamodel.planners.sac import SAC, Batch, learn_from
+from metamodel.planners.settings import ImaginationSettings, LearnerSettings
+from metamodel.planners.support import Ground, Support
 
 BOUNDS = [-1.0], [1.0]
 
@@ -86,33 +87,51 @@ def test_plans_that_score_nan_never_win(optimiser):
     assert best.item() == approx(-0.5, abs=0.15)
 
 
-def test_rollouts_stop_at_termination_and_bootstrap_at_the_horizon():
-    net = ActorCritic(1, 1, 1, 8, rng())
-    obs = torch.tensor([[-9.0], [9.0]])
-    rows = imagine(Line([0.0, 0.0], cliff=5), net, obs, torch.zeros(2, 1), horizon=3, penalty=2, generator=rng())
-    assert rows.bootstrap.tolist() == [1, 0, 1, 1]
-    assert rows.reward[1] == approx(1 - 3 * rows.next_obs[1, 0])
+def test_returns_stop_at_a_termination_and_turn_poor_outside_the_support():
+    """Three rollouts of two steps: one goes on, one terminates in its first step, and one is half known there."""
+    reward, ends = torch.tensor([[1.0] * 3, [2.0] * 3]), torch.tensor([[False, True, False], [False] * 3])
+    known, values = torch.tensor([[1, 1, 0.5], [1, 1, 1]]), torch.tensor([[8.0] * 3, [4.0] * 3])
+    returns = lambda_returns(Path(reward, reward, ends), known, values, torch.tensor(-10.0), discount=0.5, trace=0.75)
+    assert returns.tolist() == [[1 + (0.25 * 8 + 0.75 * 4) / 2, 1, (3.5 - 10) / 2], [4, 4, 4]]
+
+
+def learned(line, logged, worst, updates=150):
+    """A policy that is told each task's goal, where real data is the states `logged` [rows]."""
+    net, settings = ActorCritic(1, 1, 1, 32, rng(), critics=1), ImaginationSettings(0, 64, 3, 10, 0.7)
+    ground = Ground(logged[:, None], Support.of(logged[:, None]), worst, torch.tensor([worst, worst + 2]), np.inf)
+    net.expect(ground.rewards, settings.discount)
+    PolicyLearner(net, settings).improve(Policy(net, line.goals * (len(line.goals) > 1)), line, ground, updates, rng())
+    return net
 
 
 @pytest.fixture(scope="module")
 def dyna_net():
-    generator = rng()
-    learner = SAC(ActorCritic(1, 1, 1, 32, generator), LearnerSettings(32, 64, 5e-3, 0.7, 0.1))
-    for start in range(0, 800, 100):
-        obs, goals = 3 * torch.rand(2, 1000, 1, generator=generator) - 1.5
-        pool = imagine(Line(goals), learner.net, obs, goals, 3, 0, generator)
-        learn_from(learner, pool, range(start, start + 100), 800, generator)
-    return learner.net
+    return learned(Line(np.linspace(-1.2, 1.2, 16).tolist()), torch.linspace(-1.5, 1.5, 100), -1.0, 300)
 
 
-def test_dyna_learns_the_best_policy_and_its_value(dyna_net):
+def test_the_learner_finds_the_best_policy_and_its_value_in_any_model(dyna_net):
     line = Line([-1.0, 0.8])
-    assert walk(Policy([dyna_net], line.goals), line) == approx([-1.0, 0.8], abs=0.1)
-    assert Policy([dyna_net], line.goals).value(line.goals[:, None])[:, 0].tolist() == approx([1 / 0.3] * 2, rel=0.15)
+    assert walk(Policy(dyna_net, line.goals), line) == approx([-1.0, 0.8], abs=0.1)
+    assert Policy(dyna_net, line.goals).value(line.goals[:, None])[:, 0].tolist() == approx([1 / 0.3] * 2, rel=0.15)
+
+
+@pytest.mark.parametrize("goal", [4.0, 400.0], ids=["small rewards", "far below 0"])
+def test_the_learner_stays_near_its_data_whatever_the_sign_of_the_reward(goal, monkeypatch):
+    """The model pays for going right, and data ends at 0.2."""
+    line, logged = Line([goal]), torch.linspace(-0.2, 0.2, 100)
+    assert 0.1 < walk(Policy(learned(line, logged, 0.8 - goal, 80), 0 * line.goals), line)[0] < 0.7
+    monkeypatch.setattr(Support, "known", lambda self, obs: torch.ones(obs.shape[:-1]))
+    assert walk(Policy(learned(line, logged, 0.8 - goal, 80), 0 * line.goals), line)[0] > 1.2
+
+
+def test_the_support_follows_a_trail_but_not_a_leap():
+    support, far = Support.of(torch.randn(500, 2, generator=rng())), torch.tensor([[24.0, 0.0]])
+    trail, leap = torch.linspace(0, 1, 200)[:, None] * far, torch.cat([0 * far, far / 2, far.repeat(198, 1)])
+    assert [support.grown(rows, rows[:1]).known(far).item() for rows in (trail, leap)] == [1, 0]
 
 
 def test_guided_mpc_corrects_a_misled_policy(dyna_net):
-    line, misled = Line([0.6]), Policy([dyna_net], torch.tensor([[0.3]]))
+    line, misled = Line([0.6]), Policy(dyna_net, torch.tensor([[0.3]]))
     agent = MPC(line, *BOUNDS, SearchSettings("mppi", 3, 128, 3, noise=0.5), misled, discount=0.7)
     assert walk(misled, line) == approx([0.3], abs=0.1)
     assert walk(agent, line) == approx([0.6], abs=0.1)
@@ -130,40 +149,3 @@ def test_the_regulariser_holds_the_policy_to_the_logged_action():
     # Half the rows pull towards -0.5, and the reward's slope is 1: the balance is at -0.5 + 2 / cloning.
     assert learned_action(10) == approx(-0.3, abs=0.12)
     assert learned_action(0) > 0.5
-
-
-def test_n_step_rows_sum_their_rewards_up_to_a_termination():
-    """Two rollouts of four steps. The second terminates in its second step."""
-    steps = []
-    for step, goes_on in enumerate(([1.0, 1.0], [1.0, 0.0], [1.0, 1.0], [1.0, 1.0])):
-        obs, reward = torch.full((2, 1), float(step)), torch.full((2,), 10.0**step)
-        steps.append(Batch(obs, obs, obs, reward, obs + 1, torch.tensor(goes_on), 0 * reward))
-    rows = n_step_batch(steps, 2, discount=0.5)
-    assert rows.reward.tolist() == [6, 6, 60, 10, 600]
-    assert rows.bootstrap.tolist() == [0.5, 0, 0.5, 0, 0.5]
-    assert (rows.next_obs - rows.obs).unique().tolist() == [2]
-
-
-def test_each_net_of_a_team_learns_from_its_own_rows_alone():
-    nets, best = (
-        [ActorCritic(1, 1, 1, 32, torch.Generator().manual_seed(0)) for _ in range(2)],
-        torch.tensor([-0.5, 0.5]),
-    )
-    generator, team = torch.Generator().manual_seed(0), Team(nets)
-    action, zeros = 2 * torch.rand(4000, 2, 1, generator=generator) - 1, torch.zeros(4000, 2, 1)
-    pool = Batch(zeros, zeros, action, -4 * (action[..., 0] - best).square(), zeros, zeros[..., 0], zeros[..., 0])
-    learn_from(SAC(team, LearnerSettings(32, learning_rate=1e-2)), pool, range(400), 400, generator)
-    team.hand_back()
-    assert [net.act(zeros[0, :1], zeros[0, :1]).item() for net in nets] == pytest.approx(best.tolist(), abs=0.15)
-
-
-def test_policies_side_by_side_act_and_value_as_each_does_alone():
-    generator = rng()
-    nets, tasks = [ActorCritic(3, 2, 2, 8, generator) for _ in range(3)], torch.randn(3, 2, generator=generator)
-    nets[1].reward_scale.fill_(5)
-    obs, together = torch.randn(2, 3, 4, 3, generator=generator), Policy(nets, tasks)
-    for task, net in enumerate(nets):
-        state = net.state(obs[:, task], tasks[task].expand(2, 4, -1))
-        mode = net.gaussian(state)[0].tanh()
-        torch.testing.assert_close(together.action(obs)[:, task], mode)
-        torch.testing.assert_close(together.value(obs)[:, task], net.q(state, mode).amin(0) * net.reward_scale)

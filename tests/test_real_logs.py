@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
 HUSKY = ROOT / "examples" / "husky.csv"
 COLUMNS = {"obs": ["yaw_rate", "current_*"], "action": ["wheel_*"], "task": "terrain", "episode": "run"}
-BRIEF = {"policy": {"updates": 8}, "tasks": {"validation_count": 2}, "quiet": True}
+BRIEF = {"policy": {"updates": 8}, "imagination": {"updates": 0}, "tasks": {"validation_count": 2}, "quiet": True}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def husky():
 
 def test_the_tutorial_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path):
     husky.to_csv(tmp_path / "some.csv", index=False)
-    small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 800\n[adapt]\ndyna_updates = 250"
+    small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 800\n[adapt]\ndyna_updates = 30"
     small += "\n[tasks]\nvalidation_count = 2"
     changes = {"examples/husky.csv": "some.csv", "updates = 1_500\nwidth = 64\ndepth = 2": small}
     page = run_page("docs/tutorial.md", tmp_path, changes | {"--out runs": "--workers 0 --out runs"})

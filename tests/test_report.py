@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 from metamodel import MetamodelError
-from metamodel.report.curves import learning_figure, read_metrics
+from metamodel.report.curves import learning_figure
 from metamodel.report.extrapolation import extrapolation_figure
 from metamodel.report.model_plots import rollout_figure, task_space_figure
 from metamodel.report.page import write_report
 from metamodel.report.return_plots import few_shot_figure
-from metamodel.storage import read_json, write_json
+from metamodel.storage import read_json, read_metrics, write_json
 
 pytestmark = [pytest.mark.draws, pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")]
 
@@ -76,7 +76,8 @@ def test_a_runs_page_is_complete_and_needs_nothing_else(point_run, results):
     assert page.figures.keys() == RETURN_FIGURES | MODEL_FIGURES | {"learning"}
     assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in page.figures.values())
     for row in results["rows"]:
-        assert f"{row['return']:.1f} {row['oracle_return']:.1f} {row['random_return']:.1f}" in page.text
+        promised = "-" if row["promised_return"] is None else f"{row['promised_return']:.1f}"
+        assert f"{row['return']:.1f} {promised} {row['oracle_return']:.1f} {row['random_return']:.1f}" in page.text
     assert f"{results['model']['task_ood']['coverage_90']:.1%}" in page.text
     assert (point_run / "config.toml").read_text() in page.text
     links = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
@@ -175,7 +176,7 @@ def test_learning_curves_show_the_stages_that_were_logged(point_run):
 def test_a_reevaluation_of_another_planner_with_no_ood_tasks(results, tmp_path):
     rows = [row for row in results["rows"] if row["tasks"] != "task_ood" and row["planner"] == "mpc"]
     results |= {"rows": [row | {"default": False} for row in rows], "warning_auroc": None}
-    del results["model"]["task_ood"], results["tasks"]["task_ood"], results["seconds"]
+    del results["model"]["task_ood"], results["tasks"]["task_ood"]
     results["ranges"]["ood"] = {}
     page = page_of(results, tmp_path)
 
@@ -192,7 +193,7 @@ def test_a_run_with_no_environment(results, tmp_path, held_out):
     if held_out:
         tasks["held_out"] = {k: v for k, v in results["tasks"]["iid"].items() if k not in ("parameters", "distance")}
     model = {"held_out": results["model"]["iid"] | {"wrong_context_error": None}} if held_out else {}
-    del results["ranges"], results["angles"]
+    results |= {"ranges": {}, "angles": []}
     (tmp_path / "config.toml").write_text('data = "/logs/<i>robots & $arms"')
     results |= {"env": "", "rows": [], "model": model, "tasks": tasks, "warning_auroc": None, "representation": None}
     page = page_of(results, tmp_path)

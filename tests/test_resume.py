@@ -69,7 +69,7 @@ def test_a_run_stopped_in_every_stage_ends_the_same(run, tmp_path, monkeypatch, 
     log = (folder / "log.txt").read_text()
     for line in ("policies: resuming at 33%", "oracles: resuming", "model: resuming at 25%", "policy: resuming at 50%"):
         assert line in log
-    assert "evaluation: resuming" in log
+    assert "imagination: resuming at 50%" in log and "evaluation: resuming" in log
     assert not (folder / "unfinished").exists()
     assert [*tmp_path.rglob(".partial-*"), *tmp_path.rglob("unfinished-*")] == []
 
@@ -202,7 +202,13 @@ def test_damaged_or_newer_text_files_are_named(run, name, text, cause):
 
 
 @pytest.mark.parametrize(
-    "setting", ["collect.learner.learning_rate", "model.learning_rate", "policy.learner.learning_rate"]
+    "setting",
+    [
+        "collect.learner.learning_rate",
+        "model.learning_rate",
+        "policy.learner.learning_rate",
+        "imagination.learning_rate",
+    ],
 )
 def test_a_diverging_loss_names_its_setting(tmp_path, setting):
     message = refusal("train", *POINT, "--set", f"{setting}=1e20", "--out", tmp_path)

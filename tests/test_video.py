@@ -91,7 +91,7 @@ def test_the_films_are_episodes_of_the_evaluation(point_run, drawn, tmp_path, ca
         goals = np.hstack(list(results["tasks"][condition]["parameters"].values()))
         (task,) = np.flatnonzero(np.abs(goals - env.goal).max(1) < 1e-4)
         (row,) = [row for row in results["rows"] if (row["condition"], row["planner"]) == (condition, "policy")]
-        # Out of range the policy practises, with other noise than in the evaluation's batch of tasks.
+        # Out of range the agent learns first, from a seed of its own.
         assert env.earned == pytest.approx(row["task_returns"][task], abs=0.05 if condition == "iid" else 0.5)
 
 

@@ -1,63 +1,72 @@
 """Notice that the task has changed. A CUSUM (Page, 1954) of the model's surprise raises a suspicion; it is a change
 only if the rows before and since cannot be of one task. Otherwise the agent has merely come somewhere new."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import log
 
+import torch
+from torch import Tensor
+
 from ..data.logs import Transitions
-from .dynamics import TaskDynamics
-from .inference import TaskEstimate
+from ..model.dynamics import TaskDynamics
+from ..model.estimate import TaskEstimate
+from .trained import TrainedModel
+from .work import CALL_ROWS, Work
 
 USUAL = 3.0  # a mean squared standard score above this counts towards a suspicion, and one below it against
 STRIDE, SUSPICIOUS = 1.5, 9.0  # the most that a step moves the sum, so that one impact is not enough; and its limit
-MIN_BEFORE = 20  # rows: with fewer, there is no settled estimate to depart from
+MIN_BEFORE, MOST_ROWS = 20, 200  # with fewer rows before it there is no settled estimate; and those judged on each side
 CONFLICT = 4.0  # how many times worse each side's rows must be predicted by an estimate from the other side
 
 
 @dataclass
-class Cusum:
+class ChangeDetector:
     total: float = 0.0
     rows: int = 0
     """Since the sum was last 0."""
     tested: int = 0
     """`rows` at the last suspicion. The next one waits for twice as many."""
 
-    def suspects(self, surprise: float) -> bool:
-        step = min(STRIDE, max(-STRIDE, log(surprise / USUAL + 1e-9)))
-        self.total, self.rows = min(SUSPICIOUS, self.total + step), self.rows + 1
-        if self.total <= 0:
-            self.total, self.rows, self.tested = 0.0, 0, 0
-        if self.total < SUSPICIOUS or self.rows < 2 * self.tested:
-            return False
-        self.tested = self.rows
-        return True
+    def update(self, dynamics: TaskDynamics, rows: Transitions) -> None:
+        for surprise in _surprise(dynamics, *dynamics.judge(rows)).tolist():
+            step = min(STRIDE, max(-STRIDE, log(surprise / USUAL + 1e-9)))
+            self.total, self.rows = min(SUSPICIOUS, self.total + step), self.rows + 1
+            if self.total <= 0:
+                self.total, self.rows, self.tested = 0.0, 0, 0
+
+    @property
+    def suspects(self) -> bool:
+        return self.total >= SUSPICIOUS and self.rows >= 2 * self.tested
 
 
 def since_change(
-    current: TaskEstimate,
-    context: Transitions,
-    suspected: int,
-    infer: Callable[[Transitions], TaskEstimate],
-    dynamics_of: Callable[[TaskEstimate], TaskDynamics],
-) -> TaskEstimate | None:
+    model: TrainedModel, current: TaskEstimate, context: Transitions, suspected: int
+) -> Work[TaskEstimate | None]:
     """The estimate from the last `suspected` rows alone, if those are of another task than the rows before them."""
     before, since = context.rows(slice(-suspected)), context.rows(slice(-suspected, None))
-    if before.size < MIN_BEFORE:
+    fresh = yield from model.estimator.update(since)
+    if not (fresh.explained or fresh.fault):  # nothing accounts for them yet, so wait for more
         return None
-    fresh = infer(since)
-    if not (fresh.acted_on.explained or fresh.fault):  # nothing accounts for them yet, so wait for more
-        return None
-    judge = dynamics_of(current)
+    before, since = (rows.rows(slice(None, None, -(-rows.size // MOST_ROWS))) for rows in (before, since))
+    rows, judge = Transitions.join([before, since]), model.dynamics([current])
+    variances = judge.judge(rows)[1]
 
-    def misfit(estimate: TaskEstimate, rows: Transitions) -> float:
-        """The geometric mean, always in the present estimate's standard deviations."""
-        return (judge.surprise(rows, dynamics_of(estimate)) + 0.1).log().mean().exp().item()
+    def misfits(estimate: TaskEstimate) -> Work[Tensor]:
+        """Before and since: geometric means, always in the present estimate's standard deviations."""
+        yield 2 * CALL_ROWS + rows.size
+        logs = (_surprise(judge, model.dynamics([estimate]).judge(rows)[0], variances) + 0.1).log()
+        return torch.stack([part.mean().exp() for part in logs.split([before.size, since.size])])
 
-    if misfit(current, since) < CONFLICT * misfit(fresh, since):
+    old, new = (yield from misfits(current)), (yield from misfits(fresh))
+    if old[1] < CONFLICT * new[1] or new[0] < CONFLICT * old[0]:
         return None
-    if misfit(fresh, before) < CONFLICT * misfit(current, before):
-        return None
-    both = infer(Transitions.join([before.rows(slice(None, None, max(1, before.size // (2 * suspected)))), since]))
-    is_one_task = max(misfit(both, since) / misfit(fresh, since), misfit(both, before) / misfit(current, before))
-    return fresh if is_one_task > CONFLICT else None
+    some_before = before.rows(slice(None, None, max(1, before.size // (2 * since.size))))
+    both = yield from misfits((yield from model.estimator.update(Transitions.join([some_before, since]))))
+    return fresh if max(both[0] / old[0], both[1] / new[1]) > CONFLICT else None
+
+
+def _surprise(dynamics: TaskDynamics, errors: Tensor, variances: Tensor) -> Tensor:
+    """[rows] the mean squared standard score of the change of state, or the reward's if that is more."""
+    squares, moving = errors.square() / variances, dynamics.world.domain.moving
+    of_state = squares[:, :-1] @ moving / moving.sum().clamp(min=1)
+    return of_state if dynamics.world.structure.reward == "shared" else torch.maximum(of_state, squares[:, -1])

@@ -5,9 +5,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..model.dynamics import TaskDynamics
 from ..planners.dynamics import Step
 from ..planners.policy import Policy
-from .dynamics import TaskDynamics
 
 
 class GuidedDynamics:

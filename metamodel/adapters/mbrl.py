@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..planners.dynamics import ParticleDynamics, Step
+from ..planners.dynamics import EnsembleDynamics, Step
 from ._shared import BoundedDynamics, checked, needs, rankable, spaces
 
 # Its own pins would downgrade Gymnasium, hence --no-deps.
@@ -32,7 +32,7 @@ class _Model:
 
     def __init__(self, dynamics: BoundedDynamics, sample: bool) -> None:
         self.dynamics, self.device = dynamics, dynamics.action_low.device
-        self.sampler = dynamics if sample and isinstance(dynamics, ParticleDynamics) else None
+        self.sampler = dynamics if sample and isinstance(dynamics, EnsembleDynamics) else None
 
     def reset(self, obs: np.ndarray, rng: torch.Generator) -> State:
         first = torch.randint(2**31, (), generator=rng, device=self.device)  # the member of the first row
@@ -44,8 +44,11 @@ class _Model:
         obs, action = state["obs"], action.float()
         if self.sampler and not deterministic:
             # Every row is a particle. Those of one plan are neighbours, so they fall to different members.
-            drawn = self.sampler.step_particles(obs[:, None, None], action[:, None, None], rng, int(state["first"]))
-            step = Step(*(part[:, 0, 0] for part in drawn))
+            path = self.sampler.roll_out(
+                obs[:, None, None], lambda *_: action[:, None, None], 1, rng, int(state["first"])
+            )
+            next_obs, reward, terminated = (part[0, :, 0, 0] for part in path)
+            step = Step(next_obs, reward, terminated, torch.zeros_like(reward))
         else:
             step = self.dynamics.step(obs, action)
         self.terminated = step.terminated[:, None]

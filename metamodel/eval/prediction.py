@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapt.dynamics import TaskDynamics
 from ..data.logs import Logs, Transitions
 from ..meta_model import MetaModel
+from ..model.dynamics import TaskDynamics
 from .baselines import LinearModel
 
 HORIZONS = (1, 2, 6, 10, 20)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..collect.dataset import Dataset
 from ..config import Planner
+from ..meta_model import MetaModel
 from ..methods.model_free import Trained
 from ..seeds import seed_for
 from ..train.rounds import Journal
@@ -65,13 +66,22 @@ def evaluate(
     conditions = conditions_of(dataset)
     batches = {condition: trials(dataset, condition, seed) for condition in reversed(conditions)}
     jobs: dict[str, list[Job]] = {}
+    count = settings.curve_tasks or model.config.tasks.test_count
     if model.default_planner in planners and (settings.few_shot or settings.episodes):
-        some = batches[hardest(conditions)]
-        jobs["few_shot"] = [(few_shot, trial, settings.episodes) for trial in some]
+        size = 1 if isinstance(model, MetaModel) else BATCH  # each such agent learns a model of its own
+        parts = (
+            trial.part(start, min(start + size, count - trial.numbers[0]))
+            for trial in batches[hardest(conditions)]
+            for start in range(0, len(trial.tasks), size)
+            if trial.numbers[start] < count
+        )
+        jobs["few_shot"] = [(few_shot, part, settings.episodes) for part in parts]
     stand_in = batches["behavior_ood"][0] if settings.controls else None
     for condition, some in batches.items():
         jobs[condition] = [(with_context, replace(trial, stand_in=stand_in), planners) for trial in some]
-    return run_jobs(run, "evaluation", model, jobs, workers)
+    longest_first = dict(sorted(jobs.items(), key=lambda group: not group[0].startswith("task_")))
+    records = run_jobs(run, "evaluation", model, longest_first, workers)
+    return {name: records[name] for name in jobs}
 
 
 def run_jobs(

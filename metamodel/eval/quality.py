@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..adapt.dynamics import TaskDynamics
 from ..data.logs import Transitions
+from ..model.dynamics import TaskDynamics
 from ..model.world import BAND_STEPS
 
 HORIZONS = (1, 2, 5, 10, 20)

@@ -17,7 +17,7 @@ from .representation import diagnose
 from .trials import Record
 
 Results = dict[str, Any]
-TASK_FIELDS = ("coordinates", "fitted", "novelty_score", "novelty_distance", "novelty_misfit", "error")
+TASK_FIELDS = ("coordinates", "novelty_score", "novelty_distance", "novelty_misfit", "error")
 CONTEXTS = {
     "iid": "one episode by a random checkpoint of the task's own policy",
     "behavior_ood": "one episode by a random checkpoint of a random training task's policy",
@@ -90,7 +90,7 @@ def controls(returns: Sequence[float], oracle: Sequence[float], records: Sequenc
 
 def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
     """The mean over tasks, and its standard error."""
-    return float((ours - theirs).mean()), float((ours - theirs).std(ddof=1) / len(ours) ** 0.5)
+    return float((ours - theirs).mean()), float((ours - theirs).std(ddof=len(ours) > 1) / len(ours) ** 0.5)
 
 
 def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float:
@@ -99,8 +99,10 @@ def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float:
 
 
 def merge_rows(old: Results, new: Results) -> Results:
-    """`new`, with the rows of `old` that it does not replace."""
-    rows = {(row["condition"], row["planner"]): row for row in (*old["rows"], *new["rows"])}
+    """`new`, with the rows of `old` that it does not replace. Of two learning curves, the longer one stays whole."""
+    curves = ([row for row in each["rows"] if row["condition"].startswith("few_shot")] for each in (new, old))
+    others = (row for row in (*old["rows"], *new["rows"]) if not row["condition"].startswith("few_shot"))
+    rows = {(row["condition"], row["planner"]): row for row in (*others, *max(curves, key=len))}
     return new | {key: old[key] for key in ("predictions", "seconds", "warnings")} | {"rows": list(rows.values())}
 
 
@@ -108,8 +110,10 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
     config = model.config
     references = {name: dataset.policies(name) for name in dataset.test_sets}
 
-    def row(condition: str, tasks_of: str, planner: str, returns: list[float], real_steps: list[int]) -> dict:
-        oracle, random = (references[task_set(tasks_of)][key].tolist() for key in ("oracle", "random"))
+    def row(
+        condition: str, tasks_of: str, planner: str, returns: list[float], real_steps: list[int], promised: list
+    ) -> dict:
+        oracle, random = (references[task_set(tasks_of)][key][: len(returns)].tolist() for key in ("oracle", "random"))
         span = fmean(oracle) - fmean(random)
         return {
             "env": config.env,
@@ -119,6 +123,7 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
             "planner": planner,
             "default": planner == model.default_planner,
             "return": fmean(returns),
+            "promised_return": None if None in promised or planner == "mpc" else fmean(promised),
             "oracle_return": fmean(oracle),
             "random_return": fmean(random),
             "normalised_score": (fmean(returns) - fmean(random)) / span if span > 0 else None,
@@ -128,7 +133,7 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
             "task_returns": returns,
             "task_oracle_returns": oracle,
             "task_random_returns": random,
-        } | (controls(returns, oracle, records[tasks_of]) if planner == model.default_planner else {})
+        } | (controls(returns, oracle, records[tasks_of][: len(returns)]) if planner == model.default_planner else {})
 
     conditions = conditions_of(dataset)
     rows = [
@@ -138,6 +143,7 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
             planner,
             [r["returns"][planner] for r in records[name]],
             [r["context_steps"] for r in records[name]],
+            [r.get("promised_return") for r in records[name]],
         )
         for name in conditions
         for planner in records[name][0]["returns"]
@@ -145,7 +151,8 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
     played = records.get("few_shot", [])
     for before in range(len(played[0]["returns"]) if played else 0):
         returns, steps = [r["returns"][before] for r in played], [sum(r["lengths"][:before]) for r in played]
-        rows.append(row(f"few_shot_{before}", hardest(conditions), model.default_planner, returns, steps))
+        promised = [r["promised"][before] for r in played]
+        rows.append(row(f"few_shot_{before}", hardest(conditions), model.default_planner, returns, steps, promised))
     return rows
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapt.inference import TaskEstimate
-from ..adapt.online import Observer
+from ..adapt.agent import AdaptiveAgent
+from ..adapt.context import Observer, no_context
+from ..adapt.knowledge import Knowledge
 from ..collect.behaviour import behave
 from ..collect.simulators import Act, Simulators, returns
 from ..config import Planner
@@ -19,9 +21,11 @@ from ..envs import Family
 from ..eval import quality
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained
+from ..model.estimate import TaskEstimate
 from ..planners.actor_critic import ActorCritic
 from ..planners.policy import Agent
 from ..seeds import numpy_rng, seed_for, torch_rng
+from .agents import prepared, promised_return, promises, side_by_side
 
 Record = dict[str, Any]  # one task's results, ready for JSON
 PLOTTED_STEPS = 40
@@ -62,10 +66,14 @@ class Trial:
 
     def long_contexts(self) -> list[Transitions]:
         """Several episodes in each of the first few tasks, all by one policy."""
-        first = replace(self, tasks=self.tasks[:CURVE_TASKS], features=self.features[:CURVE_TASKS])
+        first = replace(self.part(0, CURVE_TASKS), numbers=self.numbers)
         length, rng = min(CONTEXT_LENGTHS[-1], 5 * self.family.episode_steps), numpy_rng(*self.seeds("long context"))
         rows = Simulators(self.family, first.tasks).run(first.behaviour("long context"), length, rng)
         return [rows.rows(task) for task in range(len(first.tasks))]
+
+    def part(self, start: int, stop: int) -> "Trial":
+        some = slice(start, stop)
+        return replace(self, numbers=self.numbers[some], tasks=self.tasks[some], features=self.features[some])
 
     def other_tasks(self) -> list[int]:
         """For each task, the next one that differs from it. None if all are the same."""
@@ -89,51 +97,74 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
     contexts = trial.contexts(simulators)
     records: list[Record] = [{"z": model.encode(each).tolist(), "context_steps": each.size} for each in contexts]
 
-    def adapted(contexts: Sequence[Transitions]) -> list[Any]:
-        """For each task, what its agent is made from."""
+    def adapted(contexts: Sequence[Transitions]) -> tuple[list[Any], list[TaskEstimate]]:
+        """For each task, what its agent is made from; and the estimate that `condition` gives."""
         if not isinstance(model, MetaModel):
-            return list(contexts)
-        pilot, estimates = model.pilot(), [*map(model.infer, contexts)]
-        if {*planners} == {"mpc"} or trial.condition == "validation":
-            return [(estimate, pilot.unpractised(estimate)) for estimate in estimates]
-        return [*zip(estimates, pilot.controllers(estimates, trial.seeds("adapt"), quiet=True), strict=True)]
+            return list(contexts), []
+        estimates = [*map(model.infer, contexts)]
+        if trial.condition == "validation":
+            return [Knowledge.of(model, estimate) for estimate in estimates], estimates
+        return [*map(partial(prepared, model), estimates, contexts, trial.seeds("adapt"))], estimates
 
     def scores(planner: Planner, given: Sequence[Any]) -> list[float]:
         if isinstance(model, MetaModel):
-            estimates, controllers = zip(*given, strict=True)
-            agent = model.pilot().agent(planner, estimates, controllers, seed)
+            agent = side_by_side(model, planner, given, seed)
         else:
             agent = model.backbone.agent(given)
         repeats = range(model.config.evaluation.repeats)
         return torch.stack([returns(play(agent, simulators, trial.seeds(each))) for each in repeats]).mean(0).tolist()
 
-    right = adapted(contexts)
-    wrong, played = [right[other] for other in trial.other_tasks()], {name: scores(name, right) for name in planners}
+    (right, estimates), others = adapted(contexts), trial.other_tasks()
+    wrong, played = [right[other] for other in others], {name: scores(name, right) for name in planners}
+    wrong_estimates = [estimates[other] for other in others] if estimates else []
     if trial.stand_in and model.default_planner in planners:
         if not wrong:
             in_range = trial.stand_in.contexts(Simulators(trial.family, trial.stand_in.tasks))
-            wrong = adapted((in_range * len(contexts))[: len(contexts)])
-        controls = {"no_context": adapted([context.rows(slice(0)) for context in contexts]), "wrong_context": wrong}
+            wrong, wrong_estimates = adapted((in_range * len(contexts))[: len(contexts)])
+        controls = {"no_context": adapted([context.rows(slice(0)) for context in contexts])[0], "wrong_context": wrong}
         for name, given in controls.items():
             for record, score in zip(records, scores(model.default_planner, given), strict=True):
                 record[f"{name}_return"] = score
     for record, own in zip(records, zip(*played.values(), strict=True), strict=True):
         record["returns"] = dict(zip(played, own, strict=True))
     if isinstance(model, MetaModel) and trial.condition != "validation":
-        estimates, others = ([estimate for estimate, _ in given] for given in (right, wrong))
-        measured = model_records(model, estimates, others, trial.probes(simulators), trial.long_contexts())
+        for record, known, context in zip(records, right, contexts, strict=True):
+            record["promised_return"] = promised_return(known, context, trial.family.episode_steps, seed)
+        measured = model_records(model, estimates, wrong_estimates, trial.probes(simulators), trial.long_contexts())
         records = [record | more for record, more in zip(records, measured, strict=True)]
     return records
 
 
 @torch.no_grad()
-def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
-    """The return and the length of the first episode, played with no context, and of `episodes` more."""
+def both_policies(model: MetaModel, trial: Trial) -> list[Record]:
+    """Real and promised returns, with no planning, of the policy that has learned in the model and of the clone."""
     simulators = Simulators(trial.family, trial.tasks)
-    agent = model.online_agent(len(trial.tasks), seed_for(trial.seed, trial.numbers))
-    played = [play(agent, simulators, trial.seeds(episode)) for episode in range(episodes + 1)]
+    contexts, nets = trial.contexts(simulators), (model.policy, model.familiar_policy)
+    estimates = [*map(model.infer, contexts)]
+    real = [returns(play(model.wired(estimates, net), simulators, trial.seeds("policies"))).tolist() for net in nets]
     return [
-        {"returns": returns(own).tolist(), "lengths": [episode.size for episode in own]}
+        {"real": own, "promised": promises(model, estimate, context, trial.family.episode_steps, seed)}
+        for *own, estimate, context, seed in zip(*real, estimates, contexts, trial.seeds("policies"), strict=True)
+    ]
+
+
+@torch.no_grad()
+def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
+    """The return and the length of the first episode, played with no context, and of `episodes` more. With a model,
+    the trial has one task, and each later episode also has the return that the model promised for it."""
+    simulators, seed = Simulators(trial.family, trial.tasks), seed_for(trial.seed, trial.numbers)
+    agent: Observer
+    if isinstance(model, MetaModel):
+        blank = Knowledge.of(model, model.estimator.average_task), no_context(model.world.domain)
+        agent = AdaptiveAgent(*blank, None, seed, quiet=True)
+    else:
+        agent = model.online_agent(len(trial.tasks), seed)
+    played, promised = [], []
+    for episode in range(episodes + 1):
+        played.append(play(agent, simulators, trial.seeds(episode)))
+        promised.append(agent.promised_return if isinstance(agent, AdaptiveAgent) else None)
+    return [
+        {"returns": returns(own).tolist(), "lengths": [episode.size for episode in own], "promised": promised}
         for own in zip(*played, strict=True)
     ]
 
@@ -158,8 +189,7 @@ def model_records(
         predicted, true = quality.open_loop(dynamics, probe, torch.tensor([(probe.size - steps) // 2]), steps)
         records.append(
             {
-                "coordinates": estimate.task.tolist(),
-                "fitted": estimate.fitted,
+                "coordinates": estimate.unmirrored.tolist(),
                 **{f"novelty_{name}": value for name, value in estimate.novelty._asdict().items()},
                 "error": quality.one_step_error(dynamics, probe),
                 "wrong_context_error": quality.one_step_error(model.dynamics([other]), probe) if other else None,

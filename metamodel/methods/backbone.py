@@ -1,12 +1,15 @@
 """What acts in a model-free run."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from ..config import Config
 from ..data.logs import Logs, Transitions
+from ..errors import MetamodelError
 from ..model.domain import Domain
 from ..model.world import Encoder
 from ..planners.networks import Scaler
@@ -14,6 +17,15 @@ from ..planners.policy import Agent, Policy
 
 Loss = Callable[[torch.Generator], Tensor]
 Z_RADIUS = 2.0  # of the training tasks, as the actor-critic sees them
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    context: Transitions
+    z: Tensor  # [1, z]
+
+    def step(self, *_: object, **__: object) -> NoReturn:
+        raise MetamodelError("this run is model-free, so it has no dynamics to step; pass this to its `agent`")
 
 
 class Backbone(nn.Module):
@@ -62,4 +74,4 @@ class ZPolicy(Backbone):
         return self.scaler.mean
 
     def agent(self, contexts: Sequence[Transitions]) -> Agent:
-        return self.domain.limit(Policy([self.net], self.scaler(self.task_vectors(contexts))))
+        return self.domain.limit(Policy(self.net, self.scaler(self.task_vectors(contexts))))

@@ -1,18 +1,18 @@
 """A trained policy with no model: what `metamodel.load` returns for a model-free run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..adapt.online import Observer, OnlineAgent, no_context, optional_context
-from ..config import Config, Planner
-from ..config_files import check_planners, overlay
+from ..adapt.context import checked_context, no_context
+from ..adapt.saving import stored_model
+from ..config import Config, Planner, check_planners
+from ..config_files import overlay
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..meta_model import MODEL_FILE, MetaModel
@@ -20,17 +20,9 @@ from ..model.domain import Domain
 from ..model.world import Encoder
 from ..planners.checks import torch_defaults, whole_number
 from ..storage import Tensors, blaming_contents, read_tensors, section, write_tensors
-from .backbone import Backbone
+from .backbone import Backbone, Task
+from .online import OwnContextAgent, rewarded
 from .registry import find_backbone
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    context: Transitions
-    z: Tensor  # [1, z]
-
-    def step(self, *_: object, **__: object) -> NoReturn:
-        raise MetamodelError("this run is model-free, so it has no dynamics to step; pass this to its `agent`")
 
 
 @dataclass(eq=False, repr=False)
@@ -48,13 +40,13 @@ class ModelFree:
         next_obs: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
     ) -> Task:
-        context = _rewarded(optional_context(self.backbone.domain, obs, action, reward, next_obs, terminated))
+        context = rewarded(checked_context(self.backbone.domain, obs, action, reward, next_obs, terminated))
         return Task(context, self.backbone.task_vectors([context]))
 
     @torch_defaults()
     def agent(
         self, dynamics: Task | None = None, planner: Planner | None = None, seed: int = 0, reward: None = None
-    ) -> OnlineAgent:
+    ) -> OwnContextAgent:
         """In the task that `condition` returned. With none, the agent gathers its own context."""
         if reward is not None:
             raise MetamodelError("this run is model-free, so it cannot plan for another reward")
@@ -64,10 +56,10 @@ class ModelFree:
             return self.online_agent(1, seed)
         if not isinstance(dynamics, Task) or dynamics.context.obs.shape[1] != self.backbone.domain.obs_size:
             raise MetamodelError("pass what this model's `condition` returned")
-        return OwnContextAgent(self, [dynamics.context], seed)
+        return OwnContextAgent(self.backbone, [dynamics.context], seed)
 
-    def online_agent(self, tasks: int, seed: int) -> OnlineAgent:
-        return OwnContextAgent(self, [no_context(self.backbone.domain)] * tasks, seed)
+    def online_agent(self, tasks: int, seed: int) -> OwnContextAgent:
+        return OwnContextAgent(self.backbone, [no_context(self.backbone.domain)] * tasks, seed)
 
     def encode(self, context: Transitions) -> Tensor:
         return self.backbone.encode(context)
@@ -85,34 +77,6 @@ class ModelFree:
         return ModelFree(config, backbone.requires_grad_(False).to(device))
 
 
-class OwnContextAgent(OnlineAgent):
-    """With no model to be surprised, it never notices a change."""
-
-    def __init__(self, model: ModelFree, contexts: Sequence[Transitions], seed: int) -> None:
-        super().__init__(model.config, model.backbone.domain, contexts, seed)
-        self.backbone, self.inner = model.backbone, model.backbone.agent(contexts)
-
-    @property
-    @torch_defaults()
-    def dynamics(self) -> Task:
-        return Task(context := self.contexts[0].settled, self.backbone.task_vectors([context]))
-
-    def record(self, step: Transitions, running: np.ndarray) -> None:
-        super().record(_rewarded(step), running)
-        if isinstance(self.inner, Observer):
-            self.inner.record(step, running)
-
-    def revise(self, tasks: Sequence[int], episode_is_over: bool) -> None:
-        if episode_is_over or not self.backbone.keeps_history:
-            self.inner = self.backbone.agent([context.settled for context in self.contexts])
-
-
-def _rewarded(rows: Transitions) -> Transitions:
-    if rows.reward.isnan().any():
-        raise MetamodelError("this run is model-free, and its agent cannot tell the task without rewards")
-    return rows
-
-
 Trained = MetaModel | ModelFree
 
 
@@ -123,4 +87,6 @@ def load_trained(path: Path, device: torch.device | str = "cpu") -> Trained:
         raise MetamodelError(f"there is no model in {path}: {cause}")
     tensors, metadata = read_tensors(file, "a model")
     with blaming_contents(file):
-        return (ModelFree if metadata["config"]["model_free"] else MetaModel).from_stored(tensors, metadata, device)
+        if metadata["config"]["model_free"]:
+            return ModelFree.from_stored(tensors, metadata, device)
+        return stored_model(MetaModel, tensors, metadata, device)

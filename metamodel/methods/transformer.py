@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..adapt.online import Observer, no_context
+from ..adapt.context import Observer, no_context
 from ..config import Config
 from ..data.logs import Logs, Transitions
 from ..data.sampler import PolicySampler, Sampler, best_episodes, episode_returns, sums_to_go

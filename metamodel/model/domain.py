@@ -73,8 +73,8 @@ class Domain(nn.Module):
         symmetries, obs_size, _ = stored["obs_maps"].shape
         return Domain(obs_size, len(stored["action_low"]), symmetries)
 
-    def new_policy(self, task_size: int, width: int, generator: torch.Generator) -> ActorCritic:
-        net = ActorCritic(self.obs_size, task_size, self.action_size, width, generator)
+    def new_policy(self, task_size: int, width: int, generator: torch.Generator, critics: int = 2) -> ActorCritic:
+        net = ActorCritic(self.obs_size, task_size, self.action_size, width, generator, critics)
         net.obs_scaler.load_state_dict(self.obs.state_dict())
         net.action_scaler.load_state_dict(self.action.state_dict())
         net.reward_scale.copy_(self.reward.std[0])

@@ -19,12 +19,13 @@ class TaskSpace(nn.Module):
     projection: Tensor  # [z, size]
     basis: Tensor  # [size, z]
     anchors: Tensor  # [training tasks, size]
+    nominal: Tensor  # [size] the average task; or, where z sets the motors' gains, the one in which all are sound
 
     def __init__(self, z_size: int, size: int, tasks: int) -> None:
         super().__init__()
         self.size = size
         shapes = {"centre": (z_size,), "projection": (z_size, size), "basis": (size, z_size), "anchors": (tasks, size)}
-        for name, shape in shapes.items():
+        for name, shape in (shapes | {"nominal": (size,)}).items():
             self.register_buffer(name, torch.zeros(shape))
 
     @staticmethod
@@ -34,7 +35,7 @@ class TaskSpace(nn.Module):
         metric = torch.stack([_metric(world, own, rows.rows(task)) for task, own in enumerate(z)]).mean(0).double()
         strengths, axes = torch.linalg.eigh(metric)
         root = axes * (strengths.clamp(min=0) + 1e-9 * strengths.max() + 1e-12).sqrt()
-        centred = (z - z.mean(0)).double()
+        centred = torch.cat([z - z.mean(0), _nominal(world, z)[None]]).double()
         _, spreads, directions = torch.linalg.svd(centred @ root, full_matrices=False)
         size = max(1, int((spreads.square() > MIN_SHARE * spreads.square().sum()).sum()))
         projection = root @ directions[:size].T * len(z) ** 0.5 / spreads[:size].norm().clamp(min=1e-12)
@@ -42,9 +43,15 @@ class TaskSpace(nn.Module):
         space = TaskSpace(z.shape[1], size, len(z)).to(z.device)
         space.centre.copy_(z.mean(0))
         space.projection.copy_(projection)
-        space.anchors.copy_(centred @ projection)
+        space.anchors.copy_(centred[:-1] @ projection)
+        space.nominal.copy_(centred[-1] @ projection)
         space.basis.copy_(torch.linalg.pinv(centred @ projection) @ centred)
         return space
+
+    @property
+    def variances(self) -> Tensor:
+        """[size] of a Gaussian prior round the origin."""
+        return self.anchors.square().mean(0) + self.nominal.square() + 1e-6
 
     def coordinates(self, z: Tensor) -> Tensor:
         return (z - self.centre) @ self.projection
@@ -82,9 +89,18 @@ class TaskSpace(nn.Module):
         return (weights @ offsets).norm().item()
 
 
+def _nominal(world: WorldModel, z: Tensor) -> Tensor:
+    """Less the mean of the training tasks' z."""
+    if world.structure.dynamics != "motors":
+        return torch.zeros_like(z[0])
+    gains = world.gains(z)
+    strongest = gains.gather(0, gains.abs().argmax(0, keepdim=True))[0]
+    return (strongest - gains.mean(0)) @ torch.linalg.pinv(world.dynamics.gain)
+
+
 def _metric(world: WorldModel, z: Tensor, rows: Transitions, step: float = 0.02) -> Tensor:
     """J^T J, with J the slope of the standardised predictions along z."""
     nudged = torch.cat([z[None], z + step * torch.eye(len(z), device=z.device)])
-    errors = world.errors(rows.rows(None), nudged, task_parts_only=True).flatten(1)
+    errors = world.at(nudged).errors(*rows.rows(None)[:4], world.varying).flatten(1)
     slopes = (errors[1:] - errors[0]) / step
     return slopes @ slopes.T / slopes.shape[1]

@@ -6,7 +6,8 @@ ensemble from (s, a, z) to (s', r), as in PETS (Chua et al., 2018).
 Axes: z is [tasks, z], and all else is [members or 1, tasks or 1, rows, dim].
 """
 
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from ..config import ModelSettings
 from ..data.logs import Transitions
 from ..planners.networks import ALL, Members, StackedMLP, Weights, affine
 from .domain import Domain
+from .residual import Residual
 
 RewardForm = Literal["shared", "weights", "goal", "free"]
 DynamicsForm = Literal["shared", "motors", "gain", "free"]
@@ -38,8 +40,8 @@ class Structure(NamedTuple):
 class Gaussian(NamedTuple):
     mean: Tensor
     raw_variance: Tensor  # before it is bounded, which a step along the mean need not pay for
-    widening: Tensor | None = None  # of the log variance, by a correction
-    doubt: Tensor | None = None  # the variance of that correction's own mean
+    widening: Tensor | None = None  # of the log variance, by a residual
+    doubt: Tensor | None = None  # the variance of that residual's own mean
 
     @property
     def log_variance(self) -> Tensor:
@@ -48,12 +50,12 @@ class Gaussian(NamedTuple):
 
     @property
     def epistemic(self) -> Tensor:
-        """The variance of the mean: between the members on the first axis, and within a correction."""
+        """The variance of the mean: between the members on the first axis, and within a residual."""
         return spread(self.mean) if self.doubt is None else spread(self.mean) + self.doubt
 
-    def sample(self, generator: torch.Generator | None) -> Tensor:
+    def sample(self, generator: torch.Generator | None, scale: float = 1.0) -> Tensor:
         noise = torch.randn(self.mean.shape, generator=generator, dtype=self.mean.dtype, device=self.mean.device)
-        return torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise)
+        return torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise, value=scale)
 
 
 class Encoder(nn.Module):
@@ -203,50 +205,78 @@ def beside(x: Tensor, z: Tensor | None) -> Tensor:
     return torch.cat([x.expand(*rows, -1), z[:, None].expand(*rows, -1)], dim=-1)
 
 
+Draw = Callable[[Gaussian], Tensor]
+
+
 class Outcome(NamedTuple):
     """Of each member."""
 
     next_obs: Tensor
-    reward: Tensor  # [..., 1]
     logit: Tensor  # [..., 1] of termination
-    change: Gaussian  # standardised
-
-
-class Head(Protocol):
-    def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]: ...
+    change: Gaussian  # standardised, and of the mirror image
 
 
 class Ensemble(NamedTuple):
     """The decoder in some tasks. It takes and gives the environment's own units, apart from its Gaussians."""
 
     domain: Domain
-    dynamics: Head
+    dynamics: TaskDynamicsHead
     rewards: TaskRewardHead
+    tasks: int
     motors: Tensor | None = None  # [tasks, action, action] from commands to the actions that the model knows
+    mirror: tuple[Tensor, Tensor] | None = None  # [tasks, obs, obs] into the image that the model knows, and back
+    residual: Residual | None = None
+    with_variance: bool = False  # of the residual
 
-    def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self.domain.inputs(obs, action if self.motors is None else action @ self.motors)
-
-    def change(self, obs: Tensor, action: Tensor) -> Gaussian:
-        return self.dynamics(self.inputs(obs, action))[0]
+    def step(self, obs: Tensor, action: Tensor, draw: Draw | None = None) -> Outcome:
+        """The one forward pass of the dynamics. It takes the mean change of state, or the one that `draw` picks."""
+        obs, x = self._inputs(obs, action)
+        change, logit = self.dynamics(x)
+        if self.residual:
+            mean, widening, doubt = self.residual.correct(x, change.mean, self.with_variance)
+            change = Gaussian(mean, change.raw_variance, widening, doubt)
+        next_obs = self.domain.advance(obs, draw(change) if draw else change.mean)
+        return Outcome(next_obs @ self.mirror[1] if self.mirror else next_obs, logit, change)
 
     def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Gaussian:
         """Of a transition, real or predicted."""
-        return self.rewards(self.domain.with_change(self.inputs(obs, action), next_obs - obs))[0]
+        obs, x = self._inputs(obs, action)
+        return self.rewards(self.domain.with_change(x, self._mirrored(next_obs) - obs))[0]
 
-    def advance(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean next observation and the logit of termination, for a caller that asks for rewards later."""
-        change, logit = self.dynamics(self.inputs(obs, action))
-        return self.domain.advance(obs, change.mean), logit
+    def errors(self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, outputs: slice = ALL) -> Tensor:
+        """The ensemble mean's standardised errors [tasks, rows, outputs], on [tasks or 1, rows, dim].
 
-    def step(self, obs: Tensor, action: Tensor, sample: bool = False, rng: torch.Generator | None = None) -> Outcome:
-        x = self.inputs(obs, action)
-        change, logit = self.dynamics(x)
-        next_obs = self.domain.advance(obs, change.sample(rng) if sample else change.mean)
-        reward, _ = self.rewards(self.domain.with_change(x, next_obs - obs))
-        return Outcome(
-            next_obs, self.domain.reward.restore(reward.sample(rng) if sample else reward.mean), logit, change
-        )
+        The outputs are the state's columns and then the reward. One of NaN, which was not given, has no error.
+        """
+        parts = self._parts(obs[None], action[None], reward, next_obs[None], outputs)
+        return self._columns([(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts])
+
+    def judge(self, rows: Transitions) -> tuple[Tensor, Tensor]:
+        """Those errors, and the variances that the ensemble expects of them."""
+        parts = self._parts(rows.obs[None], rows.action[None], rows.reward, rows.next_obs[None], ALL)
+        errors = [(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts]
+        variances = [part.log_variance.exp().mean(0) + part.epistemic for part, _ in parts]
+        return self._columns(errors), self._columns(variances)
+
+    def _parts(
+        self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, outputs: slice
+    ) -> list[tuple[Gaussian, Tensor]]:
+        domain, parts = self.domain, []
+        if outputs.start is None:
+            parts.append((self.step(obs, action).change, domain.change.clipped(self._mirrored(next_obs - obs))[0]))
+        if outputs.stop is None:
+            parts.append((self.reward(obs, action, next_obs), domain.reward(reward[..., None])))
+        return parts
+
+    def _columns(self, parts: list[Tensor]) -> Tensor:
+        return torch.cat([part.expand(self.tasks, -1, -1) for part in parts], dim=-1)
+
+    def _inputs(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        obs = self._mirrored(obs)
+        return obs, self.domain.inputs(obs, action if self.motors is None else action @ self.motors)
+
+    def _mirrored(self, obs: Tensor) -> Tensor:
+        return obs @ self.mirror[0] if self.mirror else obs
 
 
 class WorldModel(nn.Module):
@@ -276,34 +306,20 @@ class WorldModel(nn.Module):
         return self.encoder(self.domain, context)
 
     def at(self, z: Tensor, members: Members = ALL) -> Ensemble:
-        return Ensemble(self.domain, self.dynamics.at(z, members), self.rewards.at(z, members))
+        return Ensemble(self.domain, self.dynamics.at(z, members), self.rewards.at(z, members), len(z))
 
-    def errors(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Tensor:
-        """The ensemble mean's standardised error on [tasks or 1, rows]: [tasks, rows, outputs].
+    @property
+    def varying(self) -> slice:
+        """The outputs that z has a say in."""
+        if self.structure.reward == "shared":
+            return slice(-1)
+        return slice(-1, None) if self.structure.dynamics == "shared" else ALL
 
-        The outputs are the state's columns and then the reward; `task_parts_only` leaves out a half that is shared.
-        A reward of NaN, which is one that was not given, has no error.
-        """
-        parts = self._parts(rows, z, task_parts_only)
-        return _columns([(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts], len(z))
-
-    def variances(self, rows: Transitions, z: Tensor, task_parts_only: bool = False) -> Tensor:
-        """What the ensemble expects of the squares of those errors."""
-        parts = self._parts(rows, z, task_parts_only)
-        return _columns([part.log_variance.exp().mean(0) + spread(part.mean) for part, _ in parts], len(z))
-
-    def _parts(self, rows: Transitions, z: Tensor, task_parts_only: bool) -> list[tuple[Gaussian, Tensor]]:
-        domain, parts = self.domain, []
-        x, change = domain.inputs(rows.obs, rows.action)[None], (rows.next_obs - rows.obs)[None]
-        if not (task_parts_only and self.structure.dynamics == "shared"):
-            parts.append((self.dynamics.at(z)(x)[0], domain.change.clipped(change[0])))
-        if not (task_parts_only and self.structure.reward == "shared" and parts):
-            parts.append((self.rewards.at(z)(domain.with_change(x, change))[0], domain.reward(rows.reward[..., None])))
-        return parts
-
-
-def _columns(parts: list[Tensor], tasks: int) -> Tensor:
-    return torch.cat([part.expand(tasks, -1, -1) for part in parts], dim=-1)
+    def gains(self, z: Tensor) -> Tensor:
+        """[..., action] of the motors, where that is what z sets."""
+        if self.structure.dynamics == "motors":
+            return 1 + z @ self.dynamics.gain
+        return z.new_ones(*z.shape[:-1], self.domain.action_size)
 
 
 def spread(members: Tensor) -> Tensor:

@@ -34,8 +34,8 @@ CURVES = (
     Curve("transformer", "Transformer", "updates", "loss", {"loss": ""}, log=True),
     Curve("macaw", "MACAW", "updates", "outer loss", {"loss": ""}, log=True),
     Curve("actor-critic", "Model-free critic", "updates", "loss", {"critic_loss": ""}, log=True),
-    Curve("policy", "Critic", "updates", "loss", {"critic_loss": ""}, log=True),
-    Curve("policy", "Policy", "updates", "return in training tasks", {"training_return": ""}),
+    Curve("imagination", "Critic", "updates", "loss", {"critic_loss": ""}, log=True),
+    Curve("imagination", "Policy", "updates", "return in training tasks", {"training_return": ""}),
 )
 
 

@@ -55,12 +55,15 @@ def few_shot_figure(results: Results) -> Figure | None:
     low, high = np.quantile(floats([row["task_returns"] for row in rows]), [0.25, 0.75], axis=1)
     ax.plot(episodes, floats([row["return"] for row in rows]), "^-", color=PURPLE, label="mean over tasks")
     ax.fill_between(episodes, low, high, color=PURPLE, alpha=0.2, linewidth=0, label="middle half of tasks")
+    if promised := [(x, row["promised_return"]) for x, row in enumerate(rows) if row["promised_return"] is not None]:
+        ax.plot(*floats(promised).T, "o:", color=PURPLE, markerfacecolor="none", label="promised by the model")
     if given := shown_rows(results).get(first["tasks"]):
         colour = looks(results["tasks"])[first["tasks"]].colour
-        ax.axhline(floats([given["return"]])[0], color=colour, linestyle="--", label="given one episode of context")
+        same_tasks = floats(given["task_returns"][: len(first["task_returns"])])
+        ax.axhline(same_tasks.mean(), color=colour, linestyle="--", label="given one episode of context")
     ax.axhline(floats([first["oracle_return"]])[0], label="oracle", **ORACLE)
     ax.axhline(floats([first["random_return"]])[0], label="random actions", **RANDOM)
     ax.locator_params(axis="x", integer=True, nbins=10)
     label(ax, f"{first['tasks']} tasks ({first['planner']})", "real episodes played before", "return")
-    legend(figure, columns=5)
+    legend(figure, columns=3)
     return figure

@@ -24,19 +24,20 @@ def returns_sheet(results: Mapping[str, Any]) -> Sheet:
         [
             row["condition"],
             row["planner"] + " *" * row["default"],
-            *(number(row[key], ".1f") for key in ("return", "oracle_return", "random_return")),
+            *(number(row[key], ".1f") for key in ("return", "promised_return", "oracle_return", "random_return")),
             number(row["normalised_score"], ".2f"),
             number(row["real_steps"], ".0f"),
         ]
         for row in results["rows"]
     ]
     note = "* the default planner. Score = (return - random) / (oracle - random)."
+    note += " Promised: what the model expected of the policy, which is far more where that exploits its errors."
     note += " Real steps: taken in the task beforehand."
     if few_shot := [row for row in results["rows"] if row["condition"].startswith("few_shot")]:
         note += f" few_shot_K: {few_shot[0]['tasks']} tasks with no context given, after K episodes of its own."
     if rows and not any(row["condition"].startswith("task_ood") for row in results["rows"]):
         note += " This split has no OOD tasks."
-    headers = ["condition", "planner", "return", "oracle", "random", "score", "real steps"]
+    headers = ["condition", "planner", "return", "promised", "oracle", "random", "score", "real steps"]
     return Sheet(f"Returns: {results['env']}, seed {results['seed']}", headers, 2, rows, note)
 
 

@@ -11,15 +11,14 @@ from ..collect.benchmark import Benchmark
 from ..collect.collector import complete
 from ..collect.dataset import Dataset
 from ..collect.simulators import Simulators
-from ..config import Config, Planner
-from ..config_files import check_planners
+from ..config import Config, Planner, check_planners
 from ..envs.tasks import distance_from_training
 from ..errors import MetamodelError
+from ..eval.agents import prepared, side_by_side
 from ..eval.protocol import conditions_of, trials
 from ..eval.trials import play
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained, load_trained
-from ..planners.policy import Agent
 from ..progress import Progress
 from ..run.pipeline import Resources
 from ..run.sources import open_dataset
@@ -67,10 +66,9 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     # The middle task by distance from training, so that the film shows neither the easiest nor the hardest.
     chosen = np.argsort(distance_from_training(family, dataset.benchmark.split, trial.tasks))[len(trial.tasks) // 2]
     context = trial.contexts(Simulators(family, trial.tasks))[chosen]
-    agent: Agent
+    seed = trial.seeds("adapt")[chosen]
     if isinstance(model, MetaModel):
-        pilot, estimates, seed = model.pilot(), [model.infer(context)], trial.seeds("adapt")[chosen]
-        agent = pilot.agent(planner, estimates, pilot.controllers(estimates, [seed]), seed)
+        agent = side_by_side(model, planner, [prepared(model, model.infer(context), context, seed)], seed)
     else:
         agent = model.backbone.agent([context])
 

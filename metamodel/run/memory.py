@@ -43,15 +43,16 @@ def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tupl
             min(BATCH, config.tasks.test_count) * (plans + paths),
             f"{name}.plans {name}.horizon {name}.particles model.width",
         )
+    if not config.model_free:
+        steps = config.imagination.rollouts * config.imagination.horizon
+        yield steps * model.depth * model.width, "imagination.rollouts imagination.horizon model.depth model.width"
     if config.env and learns:
         yield 2 * config.collect.steps * row, "collect.steps"
         yield config.collect.checkpoints * 3 * 64**2, "collect.checkpoints"
     learners = ["collect"] * (learns and bool(config.env) and config.collect.policies == "trained")
     for name in learners + ["policy"] * bool({"policy", "actor-critic"} & {*stages}):
-        learner, pooled = (
-            getattr(config, name).learner,
-            min(ROUND, config.policy.updates // 4) if name == "policy" else 1,
-        )
+        learner = getattr(config, name).learner
+        pooled = min(ROUND, config.policy.updates // 4) if name == "policy" and "actor-critic" in stages else 1
         yield 12 * learner.width**2, f"{name}.learner.width"
         yield learner.batch * (6 * learner.width + pooled * row), f"{name}.learner.batch {name}.learner.width"
         if name == "collect":
@@ -75,10 +76,8 @@ def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tupl
         )
         yield model.z_size * (8 * model.z_size + 2048), "model.z_size"
     if "transformer" in stages:
-        sizes, it = (
-            " ".join(f"transformer.{x}" for x in ("layers", "width", "batch", "history", "prompt")),
-            config.transformer,
-        )
+        sizes = " ".join(f"transformer.{x}" for x in ("layers", "width", "batch", "history", "prompt"))
+        it = config.transformer
         yield it.layers * it.width * (48 * it.width + 8 * it.batch * (it.history + it.prompt)), sizes
     if "macaw" in stages:
         sizes, macaw = "macaw.latent macaw.width macaw.rows_per_task", config.macaw

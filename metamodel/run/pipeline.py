@@ -9,11 +9,9 @@ from textwrap import shorten
 
 import torch
 
-from ..adapt.inference import OODThresholds
 from ..collect.collector import complete, completing
 from ..collect.dataset import Dataset
-from ..config import Config, Planner
-from ..config_files import check_planners
+from ..config import Config, Planner, check_planners
 from ..data.doubts import ReadingWarning, noting_doubts, summary
 from ..data.logs import Logs, Transitions
 from ..data.sampler import Sampler, episode_returns, sample_episodes
@@ -22,15 +20,17 @@ from ..eval.prediction import score_predictions
 from ..eval.protocol import evaluate, task_set
 from ..eval.results import Results, assemble, merge_rows
 from ..eval.trials import Record, model_records
-from ..eval.validate import calibrate, validate
+from ..eval.validate import calibrate, choose_by_promise, validate
 from ..meta_model import MODEL_FILE, MetaModel
 from ..methods.backbone import Backbone
 from ..methods.model_free import ModelFree, Trained, load_trained
 from ..methods.registry import find_objective
+from ..model.estimate import Thresholds
 from ..planners.checks import usable_device
 from ..seeds import torch_rng
 from ..storage import read_json, write_json
 from ..train.learning import TrainingData, learn, learn_on_workers
+from ..train.policy import WATCHED
 from ..train.stages import duration_text, learning_seconds
 from ..workers import Workers, open_workers
 from .folder import Run, open_run, resumed, stored_config
@@ -50,7 +50,6 @@ from .start import check_fits, load_model, starting_model, with_rehearsal
 from .tensorboard import require_tensorboard
 
 RESULTS_FILE = "results.json"
-WATCHED_TASKS = 10
 
 
 @dataclass(frozen=True)
@@ -202,8 +201,8 @@ def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Plann
 def _check_same_oracles(folder: Path, dataset: Dataset) -> None:
     """Rows from two datasets must not be mixed."""
     rows = read_json(folder / RESULTS_FILE)["rows"] if (folder / RESULTS_FILE).exists() else []
-    for tasks, oracle in {row["tasks"]: row["task_oracle_returns"] for row in rows}.items():
-        if dataset.policies(task_set(tasks))["oracle"].tolist() != oracle:
+    for tasks, oracle in {(row["tasks"], tuple(row["task_oracle_returns"])) for row in rows}:
+        if tuple(dataset.policies(task_set(tasks))["oracle"][: len(oracle)].tolist()) != oracle:
             raise MetamodelError(f"the results in {folder} are from other data than is here now; give another --out")
 
 
@@ -234,7 +233,7 @@ def _learn(
         logs = dataset.cut.logs if dataset and not own else own
         assert logs is not None  # a config names a family, data or both
         run.set_metrics("data", _data_curve(logs) if logs.has_rewards else [])
-        watched = dataset.benchmark.tasks["train"][:WATCHED_TASKS] if dataset and not own else None
+        watched = dataset.benchmark.tasks["train"][:WATCHED] if dataset and not own else None
         logs = with_rehearsal(logs, start) if start else logs
         data = TrainingData(
             logs, dataset.benchmark.family if dataset else None, watched, start.world if start else None
@@ -243,15 +242,16 @@ def _learn(
     run.share_stages()
     if isinstance(learned, Backbone):
         return ModelFree(config, learned)
-    world, space, prior, policy, looseness = learned
     best_share = config.policy.best_share if logs.has_rewards else 1.0
     memory = sample_episodes(logs, config.adapt.memory_rows, best_share, torch_rng(config.seed, "memory"))
-    model = MetaModel(config, world, space, policy, memory, OODThresholds(), "guided", looseness, prior)
+    model = MetaModel(config, *learned, memory, Thresholds(), "guided")
     if dataset:
         validate(run, model, dataset, workers)
     else:
         sampler, pairs = Sampler(logs, config.model.held_out), 4 * config.tasks.validation_count
-        calibrate(model, sampler.held_out_pairs(pairs, torch_rng(config.seed, "calibration")))
+        blocks = sampler.held_out_pairs(pairs, torch_rng(config.seed, "calibration"))
+        calibrate(model, blocks)
+        choose_by_promise(model, [context for context, _ in blocks[: config.tasks.validation_count]])
     return model
 
 

@@ -11,7 +11,7 @@ from ..meta_model import MetaModel
 from ..methods.model_free import load_trained
 
 UPDATES_SHARE = 0.25
-INHERITED = ("method", "objective", "columns", "model", "policy", "adapt", "mpc", "guided")
+INHERITED = ("method", "objective", "columns", "model", "policy", "imagination", "adapt", "mpc", "guided")
 FIXED = ("structure", "members", "width", "depth", "z_size", "encoder_width", "symmetries", "precision")
 
 

@@ -9,7 +9,7 @@ from ..collect.dataset import Dataset
 from ..collect.simulators import Simulators, random_actions
 from ..config import Config
 from ..report.tables import Sheet
-from ..train.stages import duration_text, learning_seconds, update_seconds
+from ..train.stages import duration_text, imagination_cost, learning_seconds, update_seconds
 from .record import Record
 from .running import datasets_of
 
@@ -54,17 +54,17 @@ def _run_seconds(config: Config, dataset: Dataset) -> float:
     episodes = config.tasks.test_count * ((1 + len(dataset.test_sets)) * each + 1 + config.evaluation.episodes)
     planning = 0 if config.model_free else 4e-4
     playing = episodes * dataset.benchmark.family.episode_steps * (_step_seconds(dataset) + planning)
-    adapting = config.tasks.test_count * (1 + config.evaluation.episodes) * config.adapt.dyna_updates * 1.5e-3
+    rounds = config.tasks.test_count * (len(dataset.test_sets) - 1)
+    rounds += (config.evaluation.curve_tasks or config.tasks.test_count) * config.evaluation.episodes
+    adapting = rounds * config.adapt.dyna_updates * 1.25 * update_seconds(*imagination_cost(config))
     return learning_seconds(config) + playing + adapting * (not config.model_free)
 
 
 @cache
 def _step_seconds(dataset: Dataset) -> float:
     family = dataset.benchmark.family
-    simulators, act = (
-        Simulators(family, dataset.benchmark.tasks["train"][:1]),
-        random_actions(family, torch.Generator()),
-    )
+    simulators = Simulators(family, dataset.benchmark.tasks["train"][:1])
+    act = random_actions(family, torch.Generator())
     simulators.reset(0, 0)
     start = time.perf_counter()
     for _ in range(TIMED_STEPS):

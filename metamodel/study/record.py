@@ -16,7 +16,16 @@ from ..storage import read_json, write_json
 from .grid import Study
 from .source import source_version
 
-ROW_KEYS = ("condition", "planner", "default", "return", "oracle_return", "random_return", "normalised_score")
+ROW_KEYS = (
+    "condition",
+    "planner",
+    "default",
+    "return",
+    "promised_return",
+    "oracle_return",
+    "random_return",
+    "normalised_score",
+)
 CELL_KEYS = ("env", "split", "method", "model_free", "quality", "preset", "seed")
 
 
@@ -63,7 +72,7 @@ def _in_brief(results: Results) -> Results:
     model, found = results["model"].get("iid", {}), results["representation"] or {}
     brief = {
         "rows": rows,
-        "oracles": {row["tasks"]: row["task_oracle_returns"] for row in results["rows"]},
+        "oracles": {row["tasks"]: row["task_oracle_returns"] for row in reversed(results["rows"])},
         "axis": task_axis(results)._asdict(),
         "measures": {key: model.get(key) for key in ("error", "wrong_context_error", "coverage_90")}
         | {"warning_auroc": results["warning_auroc"], "behaviour_shift": found.get("behaviour_shift")}

@@ -1,7 +1,7 @@
 """All that is learned from the logs: in this process, or in shifts on a cluster's workers."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,31 +14,27 @@ from ..data.logs import Logs
 from ..envs import Family
 from ..methods.backbone import Backbone
 from ..methods.registry import find_objective
-from ..model.correction import CorrectionPrior
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
 from ..planners.actor_critic import ActorCritic
+from ..planners.policy import Policy
 from ..progress import Progress
-from ..seeds import torch_rng
 from ..storage import Tensors
 from ..workers import Workers
 from .model import domain_of, learn_model
 from .model_free import learn_backbone, learn_encoder
-from .policy import learn_policy
-from .prior import learn_prior
+from .policy import Watch, learn_policy
 from .rounds import Checkpoint, History, Journal, diverged
 from .stages import DEPENDS_ON, planned_updates, trains_jointly
 
 SHIFT_SECONDS = 30.0  # about as much work as a lost worker costs
-MODEL_UPDATES_PER_LESSON, MOST_LESSONS = 30, 150  # for the correction's prior
 
 
 class Parts(NamedTuple):
     world: WorldModel
     space: TaskSpace
-    prior: CorrectionPrior
     policy: ActorCritic
-    looseness: float
+    clone: ActorCritic
 
 
 Learned = Parts | Backbone
@@ -65,12 +61,8 @@ def learn(run: Journal, data: TrainingData, device: torch.device) -> Learned:
         if "actor-critic" in planned_updates(config):  # for the sake of the encoder, which learns with it
             learn_backbone(run, domain, encoder, logs)
     world, space = learn_model(run, data.logs, data.family, device, encoder, data.start)
-    policy, looseness = learn_policy(run, world, space, data.logs, _watcher(data, space))
-    lessons = min(MOST_LESSONS, config.model.updates // MODEL_UPDATES_PER_LESSON) * config.adapt.correct
-    with run.progress.stage("correction's prior", lessons) as advance:
-        generator = torch_rng(config.seed, "prior", device=device)
-        prior = learn_prior(world, space, data.logs.to(device), lessons, generator, advance)
-    return Parts(world.cpu(), space.cpu(), prior.cpu(), policy.cpu(), looseness)
+    policy, clone = learn_policy(run, world, space, data.logs, _watcher(data))
+    return Parts(world.cpu(), space.cpu(), policy.cpu(), clone.cpu())
 
 
 def learn_on_workers(run: Journal, data: TrainingData, workers: Workers) -> Learned:
@@ -132,19 +124,18 @@ def _updates(checkpoints: Mapping[str, Checkpoint]) -> int:
     return sum(metadata["history"][-1]["step"] for _, metadata in checkpoints.values() if "history" in metadata)
 
 
-def _watcher(data: TrainingData, space: TaskSpace) -> Callable[[ActorCritic], float] | None:
+def _watcher(data: TrainingData) -> Watch | None:
     if data.family is None or data.watched_tasks is None:
         return None
     simulators = Simulators(data.family, data.watched_tasks)
-    tasks = space.anchors[: len(data.watched_tasks)]
 
-    def watch(net: ActorCritic) -> float:
+    def watch(policy: Policy) -> float:
         def act(obs: torch.Tensor) -> torch.Tensor:
-            action = net.act(obs.to(tasks.device), tasks).cpu()
+            action = policy.decide(obs.to(policy.device)).cpu()
             if not action.isfinite().all():  # or the environment would be blamed
-                raise diverged("policy")
+                raise diverged("imagination")
             return action
 
-        return returns(simulators.episodes(act, range(len(tasks)))).mean().item()
+        return returns(simulators.episodes(act, range(len(policy.tasks)))).mean().item()
 
     return watch

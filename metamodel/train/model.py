@@ -12,13 +12,15 @@ from ..data.logs import Logs
 from ..data.sampler import Sampler
 from ..envs import Family
 from ..levelling import Budget
+from ..methods.focal import focal_loss
+from ..methods.objective import Contexts
 from ..model.domain import Domain
+from ..model.losses import decoder_loss
 from ..model.task_space import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
+from ..planners.soap import Soap
 from ..seeds import torch_rng
-from .losses import unicorn_ss_loss
 from .rounds import Journal, cosine_schedule, round_size, train_in_rounds
-from .soap import Soap
 from .stages import trains_jointly
 from .structure import choose_structure, probe_errors
 
@@ -47,6 +49,16 @@ class Trainer(nn.Module):
         self.adam.step()
         if self.soap:
             self.soap.step(self.world.dynamics.net.flat, rate, step)
+
+
+def unicorn_ss_loss(world: WorldModel, sampler: Sampler, settings: ModelSettings, generator: torch.Generator) -> Tensor:
+    """UNICORN-SS (Li et al., 2024): -log p(s', r | s, a, z) + w * FOCAL(z). A frozen encoder leaves the first part."""
+    contexts = Contexts.draw(world.encoder, world.domain, sampler, settings, generator)
+    count = len(contexts.tasks) // 2
+    rows_per_task = settings.rows_per_task * settings.tasks_per_batch // count
+    rows = sampler.rows(contexts.tasks[:count].expand(world.members, -1), rows_per_task, generator)
+    reconstruction = decoder_loss(world, rows, contexts.z[:count], generator)
+    return reconstruction + settings.focal_weight * focal_loss(contexts.z, contexts.tasks)
 
 
 def learn_model(
@@ -148,4 +160,4 @@ def _held_out_errors(world: WorldModel, sampler: Sampler, generator: torch.Gener
     z, rows = world.encode(sampler.rows(tasks, 128, generator)), sampler.held_out_rows(tasks, 128, generator)
     errors = {"held_out_error": z, "wrong_task_error": z.roll(1, 0)}
     outputs = world.domain.obs_size + world.domain.has_rewards
-    return {name: world.errors(rows, own)[..., :outputs].square().mean().item() for name, own in errors.items()}
+    return {name: world.at(own).errors(*rows[:4])[..., :outputs].square().mean().item() for name, own in errors.items()}

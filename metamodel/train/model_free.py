@@ -5,18 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..data.logs import Logs
+from ..config import PolicySettings
+from ..data.logs import Logs, Transitions
 from ..data.sampler import PolicySampler, Sampler
 from ..methods.backbone import Backbone, ZPolicy
 from ..methods.objective import Contexts, Objective, Setup
 from ..methods.registry import find_backbone
 from ..model.domain import Domain
 from ..model.world import Encoder
-from ..planners.dyna import learn_from, lr_factor
-from ..planners.sac import Batch
+from ..planners.actor_critic import ActorCritic
+from ..planners.sac import BRAC, SAC, Batch, learn_from, lr_factor
 from ..seeds import global_seed, torch_rng
-from .experience import halves_batch
-from .policy import new_learner
 from .rounds import Journal, cosine_schedule, train_in_rounds
 
 WARM_UP = 50  # updates
@@ -83,7 +82,7 @@ def _learn_actor_critic(run: Journal, backbone: ZPolicy, logs: Logs) -> None:
     """z comes from single episodes, so that the policy meets it as noisy as it will be in a test."""
     config, settings = run.config, run.config.policy
     assert backbone.encoder is not None
-    learner = new_learner(backbone.net, settings, torch_rng(config.seed, "regulariser weights"))
+    learner = _new_learner(backbone.net, settings, torch_rng(config.seed, "regulariser weights"))
     contexts, sampler = Sampler(logs, config.model.held_out), PolicySampler(logs, settings.best_share)
     unfrozen = [each for each in backbone.parameters() if each.requires_grad]
     optimiser = torch.optim.Adam(unfrozen, fused=True) if unfrozen else None
@@ -95,7 +94,7 @@ def _learn_actor_critic(run: Journal, backbone: ZPolicy, logs: Logs) -> None:
     def draw(tasks: Tensor, count: int, generator: torch.Generator) -> Batch:
         z = backbone.encode(contexts.episode_rows(tasks, 2 * config.model.context_rows, generator))
         rows = sampler.draw(tasks, max(1, count // (2 * len(tasks))), generator)
-        return halves_batch(logs.data.rows(rows), backbone.scaler(z))
+        return _halves_batch(logs.data.rows(rows), backbone.scaler(z))
 
     def train(steps: range, generator: torch.Generator) -> dict[str, float]:
         if not optimiser:
@@ -115,3 +114,17 @@ def _learn_actor_critic(run: Journal, backbone: ZPolicy, logs: Logs) -> None:
         return {"critic_loss": torch.stack(losses).mean().item()}
 
     train_in_rounds(run, "actor-critic", settings.updates, nn.ModuleList([learner, backbone.encoder]), train, optimiser)
+
+
+def _new_learner(net: ActorCritic, settings: PolicySettings, generator: torch.Generator) -> SAC:
+    if settings.regulariser == "brac":
+        return BRAC(net, settings.learner, settings.kl_weight, generator)
+    return SAC(net, settings.learner)
+
+
+def _halves_batch(rows: Transitions, tasks: Tensor) -> Batch:
+    """From [tasks, rows], where the first half of each task's rows are to be imitated."""
+    count = rows.reward.shape[1]
+    imitate = (torch.arange(count, device=tasks.device) < count // 2).float().repeat(len(tasks))
+    obs, action, reward, next_obs, terminated, _ = (column.flatten(0, 1) for column in rows)
+    return Batch(obs, tasks.repeat_interleave(count, dim=0), action, reward, next_obs, (~terminated).float(), imitate)

@@ -1,143 +1,145 @@
-"""Offline Dyna: train the task-conditioned actor-critic on logged and imagined experience.
+"""The offline policy: it clones the logs' best episodes, and then learns in the model, over imagined tasks."""
 
-Experts' logs are best followed closely, and poor ones are best left behind. So the policy climbs a ladder: it starts
-by cloning the best episodes, and each further rung holds it less tightly and gives it more imagined experience. It
-stays on the last rung that earned more in the model than the one before.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
-from math import ceil
 
 import torch
 from torch import Tensor, nn
 
-from ..adapt.dynamics import TaskDynamics
-from ..adapt.evidence import STEPS, is_clear, model_returns
+from ..adapt.context import no_context
+from ..adapt.imagination import ground_of
+from ..adapt.wiring import wired
 from ..config import PolicySettings
 from ..data.logs import Logs
+from ..data.sampler import PolicySampler
+from ..model.dynamics import TaskDynamics
+from ..model.estimate import TaskEstimate
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
 from ..planners.actor_critic import ActorCritic
-from ..planners.dyna import learn_from
+from ..planners.learner import WARM_UP, PolicyLearner
 from ..planners.policy import Policy
-from ..planners.sac import BRAC, SAC, Batch
+from ..planners.sac import lr_factor
 from ..seeds import torch_rng
-from .experience import Experience
-from .rounds import Journal, round_size, train_in_rounds
+from .rounds import Journal, train_in_rounds
 
-IMAGINED_TASKS = 48  # in each round
-REUSE = 2  # updates that see each row of a round's pool
-WATCHES = 10
-FIRST_BATCH, FIRST_RATE = 2, 3  # factors for the first rung: cloning is supervised, and bears long steps
-JUDGED_TASKS, TRIALS = 32, 4  # half of the tasks are imagined; rollouts in each member
+CLONED_ROWS, CLONING_RATE = 256, 3  # a factor on the learning rate: cloning is supervised, and bears long steps
+CLONING_NOISE = 0.1  # on what the clone is told, so that an estimate need not be exact
+TASKS, ROUND = 21, 100  # side by side; and updates between checkpoints
+NOMINAL_SHARE = 0.5  # of the faults are in the nominal task, and the rest in any
+# In a faulty task, each motor's chance of being so. Another chance is that the motors are coupled.
+DEAD, WEAK_OR_STRONG, REVERSED, COUPLED = 0.2, 0.2, 0.1, 0.2
+GAINS, COUPLING = (0.2, 1.5), 0.25  # their range, and its standard deviation
+WATCHED = 10  # training tasks
 
-
-class Kept(nn.Module):
-    """The best rung so far."""
-
-    looseness: Tensor
-
-    def __init__(self, net: ActorCritic) -> None:
-        super().__init__()
-        self.net = deepcopy(net)
-        self.register_buffer("looseness", net.reward_scale.new_zeros(()))
+Watch = Callable[[Policy], float]
 
 
 @torch.no_grad()
 def learn_policy(
-    run: Journal, world: WorldModel, space: TaskSpace, logs: Logs, watch: Callable[[ActorCritic], float] | None
-) -> tuple[ActorCritic, float]:
-    """Also its rung, from 0 to 1. `watch` gives a return for the learning curve. Nothing is chosen by it."""
-    settings, domain, device = run.config.policy, world.domain, space.centre.device
-    if not domain.has_rewards:  # there is nothing but to clone, as a start for the user's own reward
-        learner_settings = replace(settings.learner, cloning=settings.first_cloning)
-        only_logs = replace(settings, rungs=1, best_share=1.0, rollout_share=0.0, imagined_share=0.0)
-        settings = replace(only_logs, updates=ceil(settings.updates / 8), learner=learner_settings)
-    net = domain.new_policy(space.size, settings.learner.width, torch_rng(run.config.seed, "policy weights"))
-    learner = new_learner(net.to(device), settings, torch_rng(run.config.seed, "regulariser weights"))
-    experience, ends = Experience(world, space, logs.to(device), settings.best_share), _rung_ends(settings)
-    if len(ends) > 1:
-        learner.kept = kept = Kept(net)  # so that it is in the checkpoints
+    run: Journal, world: WorldModel, space: TaskSpace, logs: Logs, watch: Watch | None
+) -> tuple[ActorCritic, ActorCritic]:
+    """The policy that has learned in the model, and the clone that it began as, which has a critic of its own too.
+
+    `watch` gives a return in the first training tasks, for the learning curve. Nothing is chosen by it.
+    """
+    domain, generator = world.domain, torch_rng(run.config.seed, "policy weights")
+    net = domain.new_policy(space.size + domain.action_size, run.config.policy.learner.width, generator, critics=1)
+    for part in (net.actor, net.critics):  # the logs say nothing of what to make of a motor's strength
+        part.layers(part.flat)[0][0][:, domain.obs_size + space.size :][:, : domain.action_size] = 0
+    net, logs = net.to(space.centre.device), logs.to(space.centre.device)
+    _clone(run, net, world, space, logs)
+    if domain.has_rewards and run.config.imagination.updates:  # or the clone is a start for the user's own reward
+        return net, _imagine(run, net, world, space, logs, watch)
+    return net, net
+
+
+def training_tasks(world: WorldModel, space: TaskSpace) -> list[TaskEstimate]:
+    return [TaskEstimate.of(task, world.domain.action_size) for task in space.anchors]
+
+
+def imagined_tasks(
+    world: WorldModel, space: TaskSpace, settings: PolicySettings, count: int, generator: torch.Generator
+) -> list[TaskEstimate]:
+    """Training tasks; and tasks between and beyond them, of which some have faulty motors."""
+    domain, device = world.domain, generator.device
+
+    def chance(probability: float, *shape: int) -> Tensor:
+        return torch.rand(count, *shape, generator=generator, device=device) < probability
+
+    near = torch.randint(len(space.anchors), (count,), generator=generator, device=device)
+    is_imagined = chance(settings.imagined_share, 1)
+    is_faulty = is_imagined & chance(settings.fault_share, 1)
+    tasks = space.imagine(near, settings.z_noise, settings.extrapolation, generator)
+    tasks = tasks.where(is_imagined, space.anchors[near])
+    if world.structure.reward == "shared":
+        tasks = tasks.lerp(space.nominal, 0.9 * (is_faulty & chance(NOMINAL_SHARE, 1)))
+
+    size = domain.action_size
+    gains = torch.empty(count, size, device=device).uniform_(*GAINS, generator=generator)
+    gains = gains.where(chance(WEAK_OR_STRONG, size), 1) * ~chance(DEAD, size) * (1 - 2 * chance(REVERSED, size))
+    coupling = COUPLING * torch.randn(count, size, size, generator=generator, device=device) * chance(COUPLED, 1, 1)
+    identity, can_stop = torch.eye(size, device=device), (domain.action_low <= 0) & (domain.action_high >= 0)
+    fault = (gains.diag_embed() + coupling * (1 - identity) - identity) * can_stop * can_stop[:, None]
+    motors = identity + fault * is_faulty[..., None] * domain.action.std / domain.action.std[:, None]
+    return [TaskEstimate(task, own, task) for task, own in zip(tasks, motors, strict=True)]
+
+
+def _clone(run: Journal, net: ActorCritic, world: WorldModel, space: TaskSpace, logs: Logs) -> None:
+    settings, told = run.config.policy, wired(net, world, space, training_tasks(world, space)).tasks[:, 0]
+    best, adam = PolicySampler(logs, settings.best_share).best, torch.optim.Adam([net.actor.flat], fused=True)
+    rate = CLONING_RATE * settings.learner.learning_rate
+
+    @torch.enable_grad()
+    def train(steps: range, generator: torch.Generator) -> dict[str, float]:
+        net.actor.requires_grad_()
+        for step in steps:
+            tasks = torch.randint(logs.task_count, (CLONED_ROWS,), generator=generator, device=told.device)
+            rows = logs.data.rows(best.draw(tasks, 1, 1, generator)[:, 0])
+            noise = CLONING_NOISE * torch.randn(told[tasks].shape, generator=generator, device=told.device)
+            mean = net.gaussian(net.state(rows.obs, told[tasks] + noise))[0]
+            loss = (mean.tanh() - net.action_scaler(rows.action)).square().mean()
+            adam.param_groups[0]["lr"] = rate * lr_factor(step, settings.updates)
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+        net.actor.requires_grad_(False).zero_grad()
+        return {"cloning_loss": loss.item()}
+
+    train_in_rounds(run, "policy", settings.updates, nn.ModuleDict({"net": net}), train, adam)
+
+
+def _imagine(
+    run: Journal, net: ActorCritic, world: WorldModel, space: TaskSpace, logs: Logs, watch: Watch | None
+) -> ActorCritic:
+    """Returns the clone."""
+    config, settings = run.config, run.config.imagination
+
+    def dynamics_of(tasks: list[TaskEstimate]) -> TaskDynamics:
+        return TaskDynamics(world, space.z(torch.stack([each.task for each in tasks])), tasks)
+
+    generator = torch_rng(config.seed, "ground", device=space.centre.device)
+    some = imagined_tasks(world, space, config.policy, TASKS, generator)
+    ground = ground_of(dynamics_of(some), logs, no_context(world.domain), generator)
+    net.expect(ground.rewards, settings.discount)
+    learner, turns = PolicyLearner(net, settings), max(1, round(settings.length / settings.horizon))
+    clone = deepcopy(net)
 
     def train(steps: range, generator: torch.Generator) -> dict[str, float]:
-        rung = sum(end <= steps.start for end in ends)
-        first, looseness = [0, *ends][rung], rung / max(1, len(ends) - 1)
-        now = _at(settings, looseness)
-        learner.settings, pool = now.learner, _pool(experience, net, now, len(steps), generator)
-        metrics = {"critic_loss": learn_from(learner, Batch.join(pool), steps, ends[rung], generator, first)}
-        metrics["value"] = Policy([net], pool[0].task[:1024]).value(pool[0].obs[:1024, None]).mean().item()
-        if len(ends) > 1 and steps.stop == ends[rung]:
-            metrics["kept"] = float(not rung or _earns_more(net, kept.net, experience, settings, generator))
-            if metrics["kept"]:
-                kept.net.load_state_dict(net.state_dict())
-                kept.looseness.fill_(looseness)
-        is_due = steps.stop * WATCHES // settings.updates > steps.start * WATCHES // settings.updates
-        return metrics | ({"training_return": watch(net)} if watch and is_due else {})
+        tasks, learner.obs, history = imagined_tasks(world, space, config.policy, TASKS, generator), None, []
+        for step in steps:
+            # A few tasks at a time give way to new ones, after about as long as a rollout lasts.
+            done = slice(step % turns, None, turns)
+            tasks[done] = imagined_tasks(world, space, config.policy, len(tasks[done]), generator)
+            learner.restart(done, ground, generator)
+            policy = wired(net, world, space, tasks)
+            history.append(learner.update(policy, dynamics_of(tasks), ground, step, settings.updates, generator))
+            if step < int(WARM_UP * settings.updates):  # the actor has not moved yet
+                clone.critics.load_state_dict(net.critics.state_dict())
+        metrics = {name: sum(entry[name] for entry in history) / len(history) for name in history[0]}
+        if watch:
+            metrics["training_return"] = watch(wired(net, world, space, training_tasks(world, space)[:WATCHED]))
+        return metrics
 
-    def end(entry: Mapping[str, float]) -> int:
-        return settings.updates if entry.get("kept", 1) else int(entry["step"])
-
-    train_in_rounds(run, "policy", settings.updates, learner, train, end=end)
-    return (kept.net, kept.looseness.item()) if len(ends) > 1 else (net, 0.0)
-
-
-def new_learner(net: ActorCritic, settings: PolicySettings, generator: torch.Generator) -> SAC:
-    if settings.regulariser == "brac":
-        return BRAC(net, settings.learner, settings.kl_weight, generator)
-    return SAC(net, settings.learner)
-
-
-def _rung_ends(settings: PolicySettings) -> list[int]:
-    """In whole rounds. The first rung has half of the updates."""
-    size, updates, further = round_size(settings.updates), settings.updates, settings.rungs - 1
-    shares = [(1 + rung / further) / 2 for rung in range(further)]
-    return sorted({updates, *(min(updates, size * ceil(share * updates / size)) for share in shares)})
-
-
-def _at(settings: PolicySettings, looseness: float) -> PolicySettings:
-    if settings.rungs == 1:
-        return settings
-    learner = replace(settings.learner, cloning=settings.cloning_at(looseness))
-    if not looseness:
-        learner = replace(learner, batch=FIRST_BATCH * learner.batch, learning_rate=FIRST_RATE * learner.learning_rate)
-    rolled, imagined = looseness * settings.rollout_share, looseness * settings.imagined_share
-    return replace(settings, learner=learner, rollout_share=rolled, imagined_share=imagined)
-
-
-def _pool(
-    experience: Experience, net: ActorCritic, settings: PolicySettings, updates: int, generator: torch.Generator
-) -> list[Batch]:
-    """The logged rows come first."""
-    size = updates * settings.learner.batch // REUSE
-    rolled = round(size * settings.rollout_share)
-    moved = round((size - rolled) * settings.imagined_share)
-    pool = [experience.logged(max(2, size - rolled - moved), generator)]
-    if moved:
-        near = torch.randint(
-            len(experience.space.anchors), (IMAGINED_TASKS,), generator=generator, device=generator.device
-        )
-        tasks = experience.space.imagine(near, settings.z_noise, settings.extrapolation, generator)
-        pool.append(experience.relabelled(tasks, moved, generator))
-    if rolled:
-        pool.append(experience.rollouts(net, Batch.join(pool), rolled, settings.horizon, settings.penalty, generator))
-    return pool
-
-
-def _earns_more(
-    new: ActorCritic, old: ActorCritic, experience: Experience, settings: PolicySettings, generator: torch.Generator
-) -> bool:
-    """From the logs' first states, in training tasks and in imagined ones. It must not lose in the training tasks."""
-    world, space, (firsts, lengths) = experience.world, experience.space, experience.logs.episodes
-    near = torch.randint(len(space.anchors), (JUDGED_TASKS // 2,), generator=generator, device=generator.device)
-    imagined = space.imagine(near, settings.z_noise, settings.extrapolation / 2, generator)
-    tasks, shape = torch.cat([space.anchors[near], imagined]), (TRIALS * world.members, JUDGED_TASKS, 1)
-    starts = experience.logs.data.obs[
-        firsts[torch.randint(len(firsts), shape, generator=generator, device=near.device)]
-    ]
-    dynamics, steps = TaskDynamics(world, space.z(tasks)), min(STEPS, int(lengths.max()))
-    ours, theirs = (
-        model_returns(dynamics, Policy([net], tasks).action, starts, steps, generator) for net in (new, old)
-    )
-    return is_clear(ours - theirs, world.members) and not is_clear((theirs - ours)[:, : len(near)], world.members)
+    train_in_rounds(run, "imagination", settings.updates, nn.ModuleList([learner, clone]), train, size=ROUND)
+    return clone

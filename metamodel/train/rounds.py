@@ -44,6 +44,7 @@ def train_in_rounds(
     train: Round,
     optimiser: torch.optim.Optimizer | None = None,
     end: Callable[[Mapping[str, float]], int] | None = None,
+    size: int | None = None,
 ) -> None:
     """Each round has a generator seeded by its place, so resuming needs no stored random state.
 
@@ -55,12 +56,10 @@ def train_in_rounds(
         learner.load_state_dict(section("learner", tensors))
     if tensors and optimiser:
         _load_optimiser(optimiser, section("optimiser", tensors))
-    done, device, saved = (
-        int(history[-1]["step"]) if history else 0,
-        next(learner.parameters()).device,
-        time.monotonic(),
-    )
-    size, ends = round_size(updates), end if end and run.config.level_off else lambda _: updates
+    done = int(history[-1]["step"]) if history else 0
+    device = next(learner.parameters()).device
+    saved = time.monotonic()
+    size, ends = round_size(updates, size), end if end and run.config.level_off else lambda _: updates
     last = min([updates, *map(ends, history)])
     with run.progress.stage(stage, updates, done) as advance:
         for start in range(done, updates, size):
@@ -83,8 +82,8 @@ def train_in_rounds(
     run.set_metrics(stage, history)
 
 
-def round_size(updates: int) -> int:
-    return min(ROUND, -(-updates // 4))
+def round_size(updates: int, most: int | None = None) -> int:
+    return min(most or ROUND, -(-updates // 4))
 
 
 def cosine_schedule(step: int, updates: int, warm_up: int) -> float:

@@ -20,6 +20,7 @@ DEPENDS_ON = {
     "macaw": ("policy", "macaw"),
     "model": ("method", "objective"),
     "policy": ("method", "objective", "policy"),
+    "imagination": ("method", "objective", "policy", "imagination"),
 }
 
 
@@ -35,7 +36,8 @@ def planned_updates(config: Config) -> dict[str, int]:
         return stages | {backbone: getattr(config, backbone).updates}
     if config.model_free or (objective and (objective.attends or not objective.has_loss)):
         stages["actor-critic"] = config.policy.updates
-    return stages if config.model_free else stages | {"model": config.model.updates, "policy": config.policy.updates}
+    with_model = {name: getattr(config, name).updates for name in ("model", "policy", "imagination")}
+    return stages if config.model_free else stages | with_model
 
 
 def stage_key(config: Config, stage: str) -> str:
@@ -62,11 +64,19 @@ def learning_seconds(config: Config) -> float:
         "encoder": (2e-3, encoding + 3 * rows * model.width**2),
         "model": (7e-3, encoding + model.members * (rows + model.width) * model.depth * model.width**2),
         "actor-critic": (2e-3, acting + encoding / 3),
-        "policy": (1.3e-3, acting),
+        "policy": (1e-3, acting / 2),
+        "imagination": imagination_cost(config),
         "transformer": (6e-3, 14 * transformer.batch * transformer.history * transformer.layers * transformer.width**2),
         "macaw": (1e-2, 10 * (macaw.tasks_per_batch * macaw.rows_per_task + 4 * macaw.latent) * macaw.width**2),
     }
     return sum(count * update_seconds(*costs[stage]) for stage, count in planned_updates(config).items())
+
+
+def imagination_cost(config: Config) -> tuple[float, float]:
+    """Of one update of the policy in the model, for `update_seconds`."""
+    model, settings = config.model, config.imagination
+    weights = model.depth * model.width**2 + 2 * config.policy.learner.width**2
+    return 3e-3 * settings.horizon, settings.rollouts * settings.horizon * weights
 
 
 def update_seconds(overhead: float, products: float) -> float:

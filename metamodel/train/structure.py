@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ..data.logs import Transitions
 from ..data.sampler import Sampler, poorest_rows
 from ..model.domain import Domain
+from ..model.losses import dynamics_loss, reward_loss
 from ..model.world import DynamicsForm, DynamicsHead, RewardForm, RewardHead, Structure
-from .losses import dynamics_loss, reward_loss
 
 PROBE_Z, PROBE_ROWS, PROBE_TASKS = 8, 384, 32
 POOREST_SHARE = 0.02

@@ -1,30 +1,16 @@
-"""The meta-model's loss: UNICORN-SS (Li et al., 2024), with the ensemble as its decoder."""
+"""The ensemble's loss, on the logs and in fine-tuning alike."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..config import ModelSettings
 from ..data.logs import Transitions
-from ..data.sampler import Sampler
-from ..methods.focal import focal_loss
-from ..methods.objective import Contexts
-from ..model.domain import Domain
-from ..model.world import DynamicsHead, Gaussian, RewardHead, WorldModel
+from .domain import Domain
+from .world import DynamicsHead, Gaussian, RewardHead, WorldModel
 
 NONLINEAR_PENALTY = 0.05
 # Most of the error in dynamics is at rare contacts, so their loss stays near to squared error.
 DYNAMICS_BETA, DYNAMICS_WEIGHT = 0.85, 3.0
-
-
-def unicorn_ss_loss(world: WorldModel, sampler: Sampler, settings: ModelSettings, generator: torch.Generator) -> Tensor:
-    """-log p(s', r | s, a, z) + w * FOCAL(z). If the encoder is frozen, this trains the decoder alone."""
-    contexts = Contexts.draw(world.encoder, world.domain, sampler, settings, generator)
-    count = len(contexts.tasks) // 2
-    rows_per_task = settings.rows_per_task * settings.tasks_per_batch // count
-    rows = sampler.rows(contexts.tasks[:count].expand(world.members, -1), rows_per_task, generator)
-    reconstruction = decoder_loss(world, rows, contexts.z[:count], generator)
-    return reconstruction + settings.focal_weight * focal_loss(contexts.z, contexts.tasks)
 
 
 def decoder_loss(world: WorldModel, rows: Transitions, z: Tensor, generator: torch.Generator) -> Tensor:

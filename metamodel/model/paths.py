@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..model.world import Ensemble
+from .world import Ensemble, Gaussian
 
 PARTICLES = 24  # in each member
 
@@ -20,20 +20,22 @@ class Rollout(NamedTuple):
 def sample_paths(ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor, persistence: Tensor) -> Tensor:
     """[particles, rows, steps, obs] in one task, from obs [rows, obs] under actions [rows, steps, action].
 
-    A particle keeps its member and its draw of the correction. Its noise persists from step to step as the context's
+    A particle keeps its member and its draw of the residual. Its noise persists from step to step as the context's
     errors did: drawn afresh, it would cancel where a model's errors add up. All rows share the same draws.
     """
-    domain, generator = ensemble.domain, torch.Generator(obs.device).manual_seed(0)
+    generator = torch.Generator(obs.device).manual_seed(0)
 
     def draw() -> Tensor:
         half = torch.randn(members, 1, PARTICLES // 2, 1, obs.shape[-1], generator=generator, device=obs.device)
         return torch.cat([half, -half], dim=2).to(obs).expand(-1, -1, -1, len(obs), -1).flatten(2, 3)
 
+    def perturbed(change: Gaussian) -> Tensor:
+        drawn = change.mean + (0.5 * change.log_variance).exp() * noise
+        return drawn if change.doubt is None else drawn + change.doubt.sqrt() * own
+
     state, own, noise, path = obs.repeat(members, 1, PARTICLES, 1), draw(), draw(), []
     for action in actions.unbind(1):
-        change = ensemble.change(state, action.repeat(members, 1, PARTICLES, 1))
-        drawn = change.mean + (0.5 * change.log_variance).exp() * noise
-        state = domain.advance(state, drawn if change.doubt is None else drawn + change.doubt.sqrt() * own)
+        state = ensemble.step(state, action.repeat(members, 1, PARTICLES, 1), perturbed).next_obs
         noise = persistence * noise + (1 - persistence.square()).sqrt() * draw()
         path.append(state.view(-1, *obs.shape))
     return torch.stack(path, dim=2)

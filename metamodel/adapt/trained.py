@@ -1,0 +1,75 @@
+"""All that training leaves, and what is made of it for a task: its dynamics, its policy and its planners."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from ..config import Config, Planner
+from ..data.logs import Logs, Transitions
+from ..model.dynamics import Reward, TaskDynamics
+from ..model.estimate import TaskEstimate, Thresholds
+from ..model.task_space import TaskSpace
+from ..model.world import WorldModel
+from ..planners.actor_critic import ActorCritic
+from ..planners.mpc import MPC
+from ..planners.policy import Agent, Policy
+from .estimator import Estimator, Prior
+from .wiring import wired
+from .work import finish
+
+
+@dataclass(eq=False, repr=False)
+class TrainedModel:
+    config: Config
+    world: WorldModel
+    space: TaskSpace
+    policy: ActorCritic
+    """It has learned in the model, over imagined tasks."""
+    familiar_policy: ActorCritic
+    """For tasks like the training tasks: the same, or a clone of the logs if that does as well."""
+    memory: Logs
+    """Some logged episodes, to rehearse and to start rollouts from."""
+    thresholds: Thresholds
+    default_planner: Planner
+    flattery: float = 1.0
+    """The factor by which the model overrates a policy that has learned in it, beside the clone."""
+
+    @cached_property
+    def prior(self) -> Prior:
+        return Prior.of(self.world, self.memory)
+
+    @property
+    def estimator(self) -> Estimator:
+        return Estimator(self.world, self.space, self.prior, self.config.adapt, self.thresholds)
+
+    @property
+    def device(self) -> torch.device:
+        return self.space.centre.device
+
+    def infer(self, context: Transitions) -> TaskEstimate:
+        return finish(self.estimator.update(context))
+
+    def dynamics(self, estimates: Sequence[TaskEstimate], reward: Reward | None = None) -> TaskDynamics:
+        z = self.space.z(torch.stack([estimate.task for estimate in estimates]))
+        return TaskDynamics(self.world, z, estimates, reward)
+
+    def offline_policy(self, estimate: TaskEstimate) -> ActorCritic:
+        return self.policy if estimate.novelty.out_of_depth else self.familiar_policy
+
+    def is_offline(self, net: ActorCritic) -> bool:
+        return net is self.policy or net is self.familiar_policy
+
+    def wired(self, estimates: Sequence[TaskEstimate], net: ActorCritic, boldness: float = 1.0) -> Policy:
+        return wired(net, self.world, self.space, estimates, boldness)
+
+    def planner(self, name: Planner, dynamics: TaskDynamics, policy: Policy, seed: int) -> Agent:
+        """For the tasks of `dynamics`, side by side. A search is no bolder than the policy."""
+        if name == "policy":
+            return policy
+        bounds = dynamics.action_low, dynamics.action_high
+        low, high = (torch.zeros_like(end).clamp(*bounds).lerp(end, policy.boldness) for end in bounds)
+        if name == "mpc":
+            return MPC(dynamics, low, high, self.config.mpc, seed=seed)
+        return MPC(dynamics, low, high, self.config.guided, policy, self.config.imagination.discount, seed)

@@ -1,0 +1,328 @@
+"""The meta-model set to a task: the object that planners step."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from ..data.logs import Transitions
+from ..errors import MetamodelError
+from ..planners.checks import real_numbers, torch_defaults
+from ..planners.dynamics import Act, Path, Step
+from ..planners.networks import ALL, Members, unless_identity
+from .estimate import Novelty, TaskEstimate
+from .paths import Rollout, band, sample_paths
+from .residual import Residual
+from .world import Draw, Ensemble, Gaussian, WorldModel, spread
+
+REWARD_DRAWS = 16
+ROLLOUT_ROWS = 128  # at once: bounds memory
+
+Reward = Callable[[Tensor, Tensor, Tensor], Tensor]  # (obs, action, next_obs), each [..., dim] -> [...]
+
+
+class Prediction(NamedTuple):
+    """The ensemble as one Gaussian, in the environment's units. Columns are the next observation, then the reward."""
+
+    mean: Tensor  # [..., obs + 1]
+    aleatoric: Tensor  # the variance that the members put down to noise
+    epistemic: Tensor  # the variance between the members' means, and of the residual
+    std: Tensor  # of both together, scaled so that 90% intervals held on validation tasks
+
+
+class TaskDynamics(nn.Module):
+    """Holds one task, or several side by side; then the first axis of every input is the task."""
+
+    z: Tensor  # [tasks, z]
+    motors: Tensor | None  # these are `Ensemble`'s, and are absent where they would change nothing
+    obs_in: Tensor | None
+    obs_out: Tensor | None
+    context: Transitions | None = None  # that the estimate came from, for an agent to go on with
+
+    def __init__(
+        self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = (), reward: Reward | None = None
+    ) -> None:
+        """`reward` takes the place of the learned one."""
+        super().__init__()
+        self.world, self.estimates, self.own_reward, domain = world, list(estimates), reward, world.domain
+        self.obs_size, self.action_size, self.members = domain.obs_size, domain.action_size, world.members
+        self._can_end, symmetries = domain.can_end, [estimate.symmetry for estimate in estimates]
+        motors = torch.stack([estimate.motors for estimate in estimates]) if estimates else None
+        motors = None if motors is None else domain.action_maps[symmetries].mT @ motors
+        obs_in = domain.obs_maps[symmetries].mT.contiguous() if any(symmetries) else None
+        residual = Residual.stack([estimate.residual for estimate in estimates])
+        # As buffers, so that they move and are exported with the rest.
+        buffers = {"z": z, "motors": unless_identity(motors), "obs_in": obs_in}
+        buffers["obs_out"] = None if obs_in is None else torch.linalg.inv(obs_in).contiguous()
+        for name, tensor in (buffers | (residual._asdict() if residual else {})).items():
+            self.register_buffer(name, tensor)
+        self._fold()
+
+    def _fold(self) -> None:
+        self._ensemble = self._of_members(ALL)
+        self._parts = {(0, self.members): self._ensemble}  # by the first member that takes part, and their number
+
+    def _of_members(self, members: Members) -> Ensemble:
+        return self.world.at(self.z, members)._replace(
+            motors=self.motors,
+            mirror=None if self.obs_in is None or self.obs_out is None else (self.obs_in, self.obs_out),
+            residual=Residual(*map(self.get_buffer, Residual._fields)) if "weights" in self._buffers else None,
+        )
+
+    @property
+    def _doubting(self) -> Ensemble:
+        return self._ensemble._replace(with_variance=True)
+
+    def for_user(self, context: Transitions | None = None) -> Self:
+        """With weights of its own, so that nothing done to it reaches the model."""
+        self.world, self.context = copied(self.world), context
+        self._fold()
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Behind `to`, `cuda` and the like."""
+        super()._apply(fn, recurse)
+        self._fold()
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.z.device
+
+    @property
+    def action_low(self) -> Tensor:
+        return self.world.domain.action_low.clone()
+
+    @property
+    def action_high(self) -> Tensor:
+        return self.world.domain.action_high.clone()
+
+    @property
+    def novelty(self) -> Novelty:
+        """How unlike the training tasks the context's task is."""
+        return self.estimates[0].novelty
+
+    @property
+    def explains_context(self) -> bool:
+        """Whether, with its residual, it predicts the context as well as the model does that of a familiar task."""
+        return self.estimates[0].explained
+
+    @property
+    def motor_map(self) -> Tensor:
+        """[action, action]: a command `a` does here what `a @ motor_map` did in training."""
+        estimate = self.estimates[0]
+        mirror = self.world.domain.action_maps[estimate.symmetry].T
+        return mirror @ estimate.motors.to(mirror) @ torch.linalg.inv(mirror)
+
+    def step(
+        self,
+        obs: ArrayLike | Tensor,
+        action: ArrayLike | Tensor,
+        member: int | Literal["all"] | None = None,
+        sample: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> Step:
+        """One step from obs [..., obs] under action [..., action]; differentiable in both.
+
+        By default the ensemble's mean. `member` picks one member, or with "all" stacks them on a new first axis.
+        With `sample`, the noise is drawn too, and so is each row's member if none is picked.
+        """
+        obs, action, shape = self.as_rows(obs, action)
+        if not (generator is None or isinstance(generator, torch.Generator)) or not isinstance(sample, int | np.bool_):
+            raise MetamodelError("sample must be true or false, and generator a torch.Generator or None")
+        member = member.item() if isinstance(member, Tensor | np.ndarray) and np.prod(member.shape) == 1 else member
+        is_named = isinstance(member, Integral | str | None) and not isinstance(member, bool)
+        if not is_named or member not in (None, "all", *range(self.members)):
+            raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
+        with _full_precision(obs):
+            draw = partial(Gaussian.sample, generator=generator) if sample else None
+            next_obs, logit, change = self._doubting.step(obs, action, draw)
+            parts = [next_obs, self._reward(self._ensemble, obs, action, next_obs, draw), logit]
+        disagreement = (change.epistemic.mean(-1) + 1e-12).sqrt()
+        if member == "all":
+            shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
+        elif member is not None:
+            parts = [part[member] for part in parts]
+        elif sample:
+            drawn = torch.randint(self.members, (1, *disagreement.shape, 1), generator=generator, device=self.device)
+            parts = [part.take_along_dim(drawn, dim=0) for part in parts]
+        else:
+            parts = [part.mean(0) for part in parts]
+        next_obs, reward, logit = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
+        return Step(next_obs, reward, self._terminated(next_obs, logit), disagreement.reshape(shape))
+
+    def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        """`step` with a plain tuple for a result, which is what `torch.export` can store."""
+        return tuple(self.step(obs, action))
+
+    def roll_out(
+        self,
+        obs: Tensor,
+        act: Act,
+        steps: int,
+        generator: torch.Generator | None = None,
+        first: int | None = None,
+        noise: float = 1.0,
+    ) -> Path:
+        """Along the ensemble's mean from obs [tasks, rows, obs], with the action `act(step, obs)`.
+
+        With a generator, trajectory sampling from [particles, tasks, rows, obs], with the model's noise times `noise`.
+        Particle `i` stays with the member `first + i`, counting round; with no `first`, members are dealt anew at each
+        step. Small steps are bound by the number of operations, so the rewards wait, and are predicted in one batch.
+        """
+        particles, shape, taken = len(obs) if generator else 1, obs.shape[:-1], []
+        used = min(particles, self.members)
+        turns = -(-particles // used)
+        ensemble = self._part((first or 0) % self.members, used) if generator else self._ensemble
+        draw = partial(Gaussian.sample, generator=generator, scale=noise) if generator else None
+
+        def by_member(x: Tensor) -> Tensor:
+            x = x if generator else x.reshape(1, len(self.z), -1, x.shape[-1])
+            if turns == 1:
+                return x
+            x = torch.cat([x, x[: turns * used - particles]])
+            return x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).flatten(2, 3)
+
+        def by_particle(x: Tensor) -> Tensor:
+            if not generator:
+                return x.mean(0).view(*shape, -1)
+            return x if turns == 1 else x.unflatten(2, (turns, -1)).movedim(2, 0).flatten(0, 1)[:particles]
+
+        with _full_precision(obs):
+            for step in range(steps):
+                given = by_member(obs), by_member(act(step, obs))
+                if generator and first is None:
+                    dealt = torch.randint(self.members, (), generator=generator, device=self.device)
+                    ensemble = self._part(int(dealt), used)
+                members, logit, _ = ensemble.step(*given, draw)
+                taken.append((*given, members, logit, obs := by_particle(members)))
+            *columns, path = zip(*taken, strict=True)
+            obs, action, members, logit = (torch.cat(column, dim=2) for column in columns)
+            both = torch.cat([self._reward(ensemble, obs, action, members), logit], dim=-1)
+        both = by_particle(both.unflatten(2, (steps, -1)).permute(0, 1, 3, 2, 4).flatten(3))
+        reward, logit = both.unflatten(-1, (steps, 2)).movedim(-2, 0).unbind(-1)
+        return Path(next_obs := torch.stack(path), reward, self._terminated(next_obs, logit))
+
+    def _part(self, first: int, count: int) -> Ensemble:
+        if (first, count) not in self._parts:
+            with torch_defaults():
+                self._parts[first, count] = self._of_members([(first + i) % self.members for i in range(count)])
+        return self._parts[first, count]
+
+    @torch.autocast("cpu", enabled=False)
+    def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
+        obs, action, shape = self.as_rows(obs, action)
+        ensemble, domain = self._doubting, self.world.domain
+        next_obs, _, change = ensemble.step(obs, action)
+        reward = ensemble.reward(obs, action, next_obs)
+        # The reward is read off the next state, so it inherits that state's noise.
+        generator = torch.Generator(self.device).manual_seed(0)
+        noise = torch.randn(REWARD_DRAWS, self.obs_size, generator=generator, dtype=self.z.dtype, device=self.device)
+        shifts = (draw * (0.5 * change.log_variance).exp() * domain.change.std * domain.moving for draw in noise)
+        nearby = (next_obs + (shift if self.obs_out is None else shift @ self.obs_out) for shift in shifts)
+        inherited = torch.stack([ensemble.reward(obs, action, drawn).mean - reward.mean for drawn in nearby])
+        reward_variance = reward.log_variance.exp() + inherited.square().mean(0)
+
+        doubt = torch.zeros_like(change.mean[0]) if change.doubt is None else change.doubt
+        variances = torch.stack([change.log_variance.exp().mean(0), doubt]) * (domain.change.std * domain.moving) ** 2
+        variances = variances if self.obs_out is None else variances @ self.obs_out.square()
+        means = torch.cat([next_obs, domain.reward.restore(reward.mean)], dim=-1)
+        aleatoric = torch.cat([variances[0], reward_variance.mean(0) * domain.reward.std.square()], dim=-1)
+        epistemic = spread(means) + nn.functional.pad(variances[1], (0, 1))
+        parts = (means.mean(0), aleatoric, epistemic, (aleatoric + epistemic).sqrt() * self.world.interval_scale)
+        return Prediction(*(part.reshape(*shape, self.obs_size + 1) for part in parts))
+
+    @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)
+    def rollout(self, obs: ArrayLike | Tensor, actions: ArrayLike | Tensor, level: float = 0.9) -> Rollout:
+        """From obs [..., obs] under actions [..., steps, action]: the observation after each step, and a band that
+        holds the true one with probability `level`. It goes on past a termination."""
+        obs, actions = self._tensor("obs", obs, self.obs_size), self._tensor("actions", actions, self.action_size)
+        if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
+            raise MetamodelError(f"level must lie between 0 and 1, such as 0.9, not {level!r}")
+        if actions.ndim < 2 or not actions.numel() or not obs.numel():
+            raise MetamodelError(f"actions must be [..., steps, {self.action_size}], not {list(actions.shape)}")
+        steps = actions.shape[-2]
+        obs, actions, shape = self.as_rows(obs[..., None, :], actions)
+        starts, actions = obs.reshape(-1, steps, self.obs_size)[:, 0], actions.reshape(-1, steps, self.action_size)
+        chunks = zip(starts.split(ROLLOUT_ROWS), actions.split(ROLLOUT_ROWS), strict=True)
+        parts = zip(*(self._rollout(*chunk, float(level)) for chunk in chunks), strict=True)
+        return Rollout(*(torch.cat(part).view(*shape, *part[0].shape[2:]) for part in parts))
+
+    def _rollout(self, starts: Tensor, actions: Tensor, level: float) -> Rollout:
+        steps = actions.shape[1]
+        mean, reward, _ = (part.transpose(0, 1) for part in self.roll_out(starts, lambda i, _: actions[:, i], steps))
+        persistence = self._ensemble.residual.persistence if self._ensemble.residual else mean.new_zeros(())
+        paths = sample_paths(self._doubting, self.members, starts, actions, persistence)
+        scales = self.world.band_scales
+        scale = scales[torch.arange(steps, device=self.device).clamp(max=len(scales) - 1)]
+        return Rollout(mean, *band(paths, mean, level, scale), reward)
+
+    def judge(self, rows: Transitions) -> tuple[Tensor, Tensor]:
+        """[rows, obs + 1] its standardised errors in its one task, and the variances that it expects of them."""
+        errors, variances = self._doubting.judge(rows.rows(None))
+        return errors[0], variances[0]
+
+    def rewards(self, rows: Transitions) -> Tensor:
+        """[tasks, rows] what real transitions [rows] earn in each task."""
+        obs, action, next_obs = (x.expand(1, len(self.z), -1, -1) for x in (rows.obs, rows.action, rows.next_obs))
+        return self._reward(self._ensemble, obs, action, next_obs).mean(0)[..., 0]
+
+    def _reward(
+        self, ensemble: Ensemble, obs: Tensor, action: Tensor, next_obs: Tensor, draw: Draw | None = None
+    ) -> Tensor:
+        if self.own_reward:
+            return self.own_reward(*(x.expand(*next_obs.shape[:-1], -1) for x in (obs, action, next_obs)))[..., None]
+        reward = ensemble.reward(obs, action, next_obs)
+        return ensemble.domain.reward.restore(draw(reward) if draw else reward.mean)
+
+    def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
+        if self._can_end:
+            return self.world.domain.terminated(next_obs, logit)
+        return torch.zeros_like(logit, dtype=torch.bool)
+
+    def as_rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+        """Both as [1, tasks, rows, dim], and the leading shape they came in."""
+        obs, action = self._tensor("obs", obs, self.obs_size), self._tensor("action", action, self.action_size)
+        shape = obs.shape[:-1]
+        if shape != action.shape[:-1]:
+            try:
+                shape = torch.broadcast_shapes(shape, action.shape[:-1])
+            except RuntimeError as error:
+                raise MetamodelError(f"obs {[*obs.shape]} and action {[*action.shape]} differ in rows") from error
+            obs, action = obs.expand(*shape, -1), action.expand(*shape, -1)
+        rows = 1, len(self.z), -1
+        return obs.reshape(*rows, self.obs_size), action.reshape(*rows, self.action_size), tuple(shape)
+
+    def _tensor(self, name: str, values: ArrayLike | Tensor, size: int) -> Tensor:
+        is_real = isinstance(values, Tensor) and not values.is_complex()
+        tensor: Any = values if is_real else torch.from_numpy(np.array(real_numbers(name, values), float))
+        if tensor.ndim == 0 or tensor.shape[-1] != size:
+            raise MetamodelError(f"{name} must be [..., {size}], not {list(tensor.shape)}")
+        return tensor.to(self.z)
+
+
+def _full_precision(obs: Tensor) -> AbstractContextManager:
+    """Autocast would round states, too."""
+    kind = "cuda" if obs.is_cuda else "cpu"
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def copied(module: Any) -> Any:
+    """`deepcopy` would take a fifth as long as inferring the task."""
+    own = copy(module)
+    vars(own).update({name: held.copy() for name, held in vars(module).items() if isinstance(held, dict | set)})
+    for name, child in module.named_children():
+        setattr(own, name, copied(child))
+    for name, weights in module.named_parameters(recurse=False):
+        setattr(own, name, nn.Parameter(weights.detach().clone(), requires_grad=False))
+    for name, buffer in module.named_buffers(recurse=False):
+        setattr(own, name, buffer.clone())
+    return own
