@@ -57,6 +57,8 @@ class ColumnSettings:
 
     obs: Names = ()
     action: Names = ()
+    exogenous: Names = ()
+    """Measured, but neither set nor predicted."""
     task: str = ""
     """If absent, each file is a task."""
     episode: str = ""

@@ -14,7 +14,7 @@ import metamodel
 from metamodel.config_files import read_table
 from metamodel.data.arrays import logs_from_arrays
 from metamodel.envs.point import PointGoal
-from metamodel.run.sources import held_out_places, hold_out_tasks
+from metamodel.run.held_out import held_out_places, hold_out_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 

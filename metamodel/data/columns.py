@@ -47,8 +47,8 @@ def find_columns(source: str, headers: Sequence[str], columns: ColumnSettings) -
 def spelled_out(headers: Sequence[str], places: dict[str, list[int]]) -> ColumnSettings:
     """With the table's own names in place of patterns."""
     names = {role: tuple(headers[place] for place in found) for role, found in places.items()}
-    single = {role: found[0] for role, found in names.items() if role not in ("obs", "action")}
-    return ColumnSettings(names["obs"], names["action"], **single)
+    single = {role: found[0] for role, found in names.items() if role not in ("obs", "action", "exogenous")}
+    return ColumnSettings(names["obs"], names["action"], names.get("exogenous", ()), **single)
 
 
 def has_column(headers: Sequence[str], name: str) -> bool:

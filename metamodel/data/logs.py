@@ -45,6 +45,8 @@ class Logs:
 
     data: Transitions
     offsets: Tensor  # [tasks + 1]
+    exogenous: int = 0
+    """So many of the last columns of `obs` and `next_obs` are exogenous inputs."""
 
     @staticmethod
     def of(tasks: Sequence[Transitions]) -> "Logs":
@@ -81,7 +83,7 @@ class Logs:
         return starts, ends - starts
 
     def to(self, device: torch.device | str) -> "Logs":
-        return Logs(self.data.to(device), self.offsets.to(device))
+        return Logs(self.data.to(device), self.offsets.to(device), self.exogenous)
 
     def tensors(self) -> dict[str, Tensor]:
         return {**self.data._asdict(), "offsets": self.offsets}

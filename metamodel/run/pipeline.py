@@ -33,19 +33,11 @@ from ..train.learning import TrainingData, learn, learn_on_workers
 from ..train.policy import WATCHED
 from ..train.stages import duration_text, learning_seconds
 from ..workers import Workers, open_workers
+from .fingerprint import fingerprint, users_package
 from .folder import Run, open_run, resumed, stored_config
+from .held_out import HeldOut, held_out_places, hold_out_tasks
 from .memory import check_memory
-from .sources import (
-    HeldOut,
-    InMemory,
-    fingerprint,
-    held_out_places,
-    hold_out_tasks,
-    open_dataset,
-    own_logs,
-    read_new,
-    users_package,
-)
+from .sources import InMemory, open_dataset, own_logs, read_new
 from .start import check_fits, load_model, starting_model, with_rehearsal
 from .tensorboard import require_tensorboard
 

@@ -1,38 +1,28 @@
 """Where a run's logs come from: the collector, or the user's own data."""
 
-import hashlib
-import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from importlib import import_module
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
-from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset, collected_with, mismatches
+from ..collect.dataset import LOGS_FILE, Dataset, collected_with, mismatches
 from ..config import ColumnSettings, Config
 from ..config_files import Table, build_config, named_in
 from ..data import tables
 from ..data.arrays import logs_from_arrays
 from ..data.doubts import check_episodes
-from ..data.logs import Logs, Transitions
+from ..data.logs import Logs
 from ..data.table_logs import read_tables
 from ..envs import Family
-from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
-from ..meta_model import MetaModel
-from ..seeds import torch_rng
 from ..storage import read_tensors
 from ..train.stages import planned_updates
 from .agreement import check_agreement
+from .fingerprint import collected_fingerprint, is_collected
 from .folder import COLLECTED, stored_config
 from .start import inherited_settings
 
 InMemory = Any  # a data frame, or for each task a data frame or a mapping of arrays
 FROM_PYTHON = "<arrays>"  # what `Config.data` says of logs that were passed in memory
-HELD_OUT_SHARE = 0.2
-MOST_HELD_OUT = 20  # tasks: each takes seconds to score
 
 
 def run_config(*tables: Table) -> Config:
@@ -66,16 +56,11 @@ def relocated(folder: Path) -> Config:
     parts, places = Path(config.data).parts, (folder.resolve(), *folder.resolve().parents)
     for data in (place.joinpath(*parts[start:]) for start in range(len(parts)) for place in places):
         is_same = is_collected(str(data)) and not next(mismatches(data, config), None)
-        if is_same and _collected_fingerprint(data).startswith(config.data_fingerprint.partition(" ")[0]):
+        if is_same and collected_fingerprint(data).startswith(config.data_fingerprint.partition(" ")[0]):
             return replace(config, data=str(data))
     raise MetamodelError(
         f"{folder} learned from {config.data}, which is gone; run its train command with the new --data"
     )
-
-
-def _collected_fingerprint(data: Path) -> str:
-    with (data / LOGS_FILE).open("rb") as file:
-        return COLLECTED + hashlib.file_digest(file, "sha256").hexdigest()[:16] + " "
 
 
 def open_dataset(config: Config, cache: Path | None = None) -> Dataset | None:
@@ -83,16 +68,6 @@ def open_dataset(config: Config, cache: Path | None = None) -> Dataset | None:
     if not config.env:
         return None
     return Dataset(config, Path(config.data) if is_collected(config.data) else None, cache)
-
-
-def users_package(env: str) -> str:
-    """The top-level module that `module:Class` or `gym/module:ID` names, if any."""
-    return env.removeprefix(GYM_PREFIX).partition(":")[0].partition(".")[0] if ":" in env else ""
-
-
-def is_collected(data: str) -> bool:
-    """A user's own folder may well hold a `dataset.json` too."""
-    return bool(data) and all((Path(data) / name).is_file() for name in (MANIFEST, LOGS_FILE))
 
 
 class OwnLogs(NamedTuple):
@@ -160,59 +135,3 @@ def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None
             )
         check_agreement(source, config.env, own.logs, dataset.benchmark)
     return own
-
-
-def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, start: MetaModel | None = None) -> str:
-    """Stands for what can change under the same config: the user's logs, their code, and the model gone on from."""
-    parts: list[Any] = [column.contiguous().numpy().data for column in logs.tensors().values()] if logs else []
-    if dataset and users_package(config.env) and not config.data:
-        parts.append(dataset.key.encode())
-    if users_package(config.method):
-        parts.append(inspect.getsource(import_module(config.method.partition(":")[0])).encode())
-    if start:
-        parts += [weights.numpy().tobytes() for weights in start.world.parameters()]
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    collected = _collected_fingerprint(Path(config.data)) if is_collected(config.data) else ""
-    return collected + (digest.hexdigest()[:16] if parts else "")
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Two episodes of each of some tasks: one as the context, one to predict."""
-
-    contexts: list[Transitions]
-    probes: list[Transitions]
-
-    @staticmethod
-    def of(tasks: Sequence[Transitions], pairs: int, generator: torch.Generator) -> "HeldOut":
-        """`pairs` pairs, from the tasks in turn. A task with one episode has it cut in two."""
-        drawn = []
-        for index in range(pairs):
-            rows = tasks[index % len(tasks)]
-            ends = ((rows.terminated | rows.truncated).nonzero()[:, 0] + 1).tolist()
-            edges = [0, *ends] if len(ends) > 1 else [0, rows.size // 2, rows.size]
-            chosen = torch.randperm(len(edges) - 1, generator=generator)[:2].tolist()
-            drawn.append([rows.rows(slice(edges[i], min(edges[i + 1], edges[i] + 1000))) for i in chosen])
-        return HeldOut([pair[0] for pair in drawn], [pair[1] for pair in drawn])
-
-
-def held_out_places(tasks: int, seed: int) -> list[int]:
-    """With only two tasks, none can be spared."""
-    count = min(max(1, int(HELD_OUT_SHARE * tasks)), MOST_HELD_OUT) if tasks > 2 else 0
-    return sorted(torch.randperm(tasks, generator=torch_rng(seed, "held-out tasks"))[:count].tolist())
-
-
-def hold_out_tasks(logs: Logs, seed: int) -> tuple[Logs, list[Transitions]]:
-    """Training logs and held-out tasks.
-
-    The training logs are moved up within `logs`, which is spoilt: a copy would double the memory needed.
-    """
-    held, tasks = set(held_out_places(logs.task_count, seed)), logs.tasks()
-    spared, offsets = [Transitions.join([tasks[index]]) for index in sorted(held)], [0]
-    for task in (task for index, task in enumerate(tasks) if index not in held):
-        offsets.append(offsets[-1] + task.size)
-        for whole, part in zip(logs.data, task, strict=True):
-            whole.numpy()[offsets[-2] : offsets[-1]] = part.numpy()  # unlike torch, NumPy copies overlaps safely
-    return Logs(logs.data.rows(slice(offsets[-1])), torch.tensor(offsets)), spared
