@@ -109,6 +109,15 @@ def test_given_flags_are_trusted_and_left_unchanged():
     assert np.array_equal(truncated, flags(2, 5))
 
 
+def test_exogenous_inputs_follow_the_observations_and_never_cross_an_episodes_end():
+    task = walk() | {"exogenous": 100 + np.arange(10)}
+    task["obs"][4] += 0.01
+    logs = logs_from_arrays([task])
+    assert logs.exogenous == 1 and where(logs.data.truncated) == [3, 9]
+    assert logs.data.obs[:, 3].tolist() == [*range(100, 110)]
+    assert logs.data.next_obs[:, 3].tolist() == [101, 102, 103, 103, 105, 106, 107, 108, 109, 109]
+
+
 def test_tasks_may_differ_in_length_and_spelling():
     theirs = dict(zip(("observations", "actions", "rewards", "next_observations"), walk(12).values(), strict=True))
     logs = logs_from_arrays([walk(), theirs | {"terminals": flags(3, rows=12), "infos": object()}])
@@ -130,7 +139,7 @@ def test_missing_next_obs_is_never_taken_from_the_next_episode():
     ("tasks", "message"),
     [
         ([], "holds no tasks"),
-        ([walk()], "a single task"),
+        ([walk(), walk() | {"exogenous": np.ones(10)}], "data[1]: exogenous has 1 columns, but 0 in data[0]"),
         (walk(), "a list with one dict of arrays a task"),
         ([walk(), walk(7)], "data[1]: a task needs at least 8 transitions, and this has 7"),
         ([walk(), walk(width=4)], "data[1]: obs has 4 columns, but 3 in data[0]"),

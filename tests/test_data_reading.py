@@ -168,10 +168,21 @@ def test_bad_tasks_are_refused_by_name(folder, write):
 
 
 @every_layout
-def test_a_single_task_is_refused(folder, write):
+def test_a_single_task_is_read_from_its_own_path_or_the_folder_above(folder, write):
     write(folder / "only", episodes(10))
-    assert "a single task" in refusal(folder)
-    assert "a single task" in refusal(next(folder.iterdir()))
+    for path in (folder, next(folder.iterdir())):
+        logs, names = read_logs(path, allow_pickle=True)
+        assert_holds(logs, [episodes(10)])
+        assert names == ["only"]
+
+
+def test_files_may_hold_exogenous_inputs(folder):
+    task, weather = episodes(10), np.arange(20.0).reshape(10, 2)
+    np.savez(folder / "a", **task, exogenous=weather)
+    logs = read_logs(folder)[0]
+    assert logs.exogenous == 2 and logs.data.obs[:, 3:].tolist() == weather.tolist()
+    np.savez(folder / "b", **task)
+    assert "b.npz: exogenous has 0 columns, but 2 in" in refusal(folder)
 
 
 @every_layout

@@ -116,6 +116,13 @@ def test_without_a_task_column_each_table_is_a_task(frame):
     assert_holds(read(list(parts.values()), task=""), frame)
 
 
+def test_exogenous_columns_come_last_and_one_task_will_do(frame):
+    own = read(frame[:STEPS], obs=("current_*",), exogenous=("yaw*",))
+    assert own.logs.exogenous == 1 and own.columns.exogenous == ("yaw_rate",) and own.names == ["ice"]
+    assert own.logs.data.obs[:, 2].tolist() == pytest.approx(frame.yaw_rate[: STEPS - 1].tolist())
+    assert own.logs.data.next_obs[:-1, 2].tolist() == pytest.approx(frame.yaw_rate[1 : STEPS - 1].tolist())
+
+
 def test_a_gap_or_a_reset_in_time_ends_an_episode(frame):
     assert_holds(read(frame, episode=""), frame)
     assert_holds(read(frame.assign(time=frame.time + 10 * frame.run), episode=""), frame)
@@ -157,7 +164,6 @@ def with_summary(frame, how):
         (lambda f: "Our report\n" + csv(f), "which must hold the column names, has 'Our report'"),
         (lambda f: f.rename(columns={"current_2": "Yaw Rate", "yaw_rate": "YawRate"}), "4 and 5 are both called"),
         (lambda f: f[::-1], "'time' does not rise"),
-        (lambda f: f[: 2 * STEPS], "holds a single task"),
         (lambda f: f[:0], "has no rows of data"),
         (lambda f: "", "logs.csv is empty"),
     ],

@@ -1,6 +1,7 @@
 """Turn a user's arrays into checked transitions."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ SPELLINGS = {
     "next_obs": ("next_obs", "next_observations"),
     "terminated": ("terminated", "terminals", "terminations"),
     "truncated": ("truncated", "timeouts", "truncations"),
+    "exogenous": ("exogenous",),
 }
 
 
@@ -36,18 +38,19 @@ def as_transitions(
     next_obs: Array,
     terminated: Array | None = None,
     truncated: Array | None = None,
+    exogenous: Array | None = None,
 ) -> Transitions:
     """Checked float32 rows on the CPU, which may share memory with the arguments.
 
     Without `truncated`, an episode also ends wherever `next_obs` is not the following row's `obs`.
-    Without `reward`, it is 0.
+    Without `reward`, it is 0. `exogenous` [rows, k] is appended to `obs`, and the following row's to `next_obs`.
     """
-    given = dict(zip(Transitions._fields, (obs, action, reward, next_obs, terminated, truncated), strict=True))
-    absent = [name for name in ("reward", "terminated", "truncated") if given[name] is None]
+    given = dict(zip(SPELLINGS, (obs, action, reward, next_obs, terminated, truncated, exogenous), strict=True))
+    absent = [name for name in ("reward", "terminated", "truncated", "exogenous") if given[name] is None]
     return _transitions(source, _columns(source, given, {name: name for name in given if name not in absent}))
 
 
-def logs_from_arrays(tasks: Sequence[Mapping[str, Array]], one_will_do: bool = False) -> Logs:
+def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
     """One mapping a task, with our key names or D4RL's. Other keys are ignored."""
     if (
         not isinstance(tasks, Collection)
@@ -56,12 +59,13 @@ def logs_from_arrays(tasks: Sequence[Mapping[str, Array]], one_will_do: bool = F
         or not all(isinstance(task, Mapping) for task in tasks)
     ):
         raise MetamodelError("the data must be a path, a data frame, or a list with one dict of arrays a task")
-    if not (one_will_do and len(tasks)):
-        check_task_count("the data", len(tasks))
+    if not len(tasks):
+        raise MetamodelError("the data holds no tasks")
     check_rewarded({f"data[{index}]": task for index, task in enumerate(tasks)})
     checked = [(f"data[{index}]", from_named(f"data[{index}]", task)) for index, task in enumerate(tasks)]
     check_size("the data", sum(column.numel() for _, task in checked for column in task[:4]))
-    return gather(checked, sum(task.size for _, task in checked))
+    shapes = {f"data[{index}]": np.shape(task.get("exogenous", ())) for index, task in enumerate(tasks)}
+    return gather(checked, sum(task.size for _, task in checked), exogenous_width(shapes))
 
 
 def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
@@ -93,7 +97,7 @@ def from_named(source: str, arrays: Mapping[str, Any], suffix: str = "") -> Tran
     return _transitions(source, (in_time_order if "next_obs" in columns else _with_next_obs)(source, columns))
 
 
-def gather(tasks: Iterable[tuple[str, Transitions]], most_rows: int) -> Logs:
+def gather(tasks: Iterable[tuple[str, Transitions]], most_rows: int, exogenous: int = 0) -> Logs:
     """Copies (source, task) pairs into one allocation as they come, so that the data is never held twice."""
     offsets = [0]
     for source, task in tasks:
@@ -107,7 +111,7 @@ def gather(tasks: Iterable[tuple[str, Transitions]], most_rows: int) -> Logs:
         for whole, part in zip(data, task, strict=True):
             whole[offsets[-2] : offsets[-1]] = part
         del task, part  # or they would live on while the next task loads
-    return Logs(data.rows(slice(offsets[-1])), torch.tensor(offsets))
+    return Logs(data.rows(slice(offsets[-1])), torch.tensor(offsets), exogenous)
 
 
 def check_widths(source: str, rows: Transitions, other_source: str, other: Transitions) -> None:
@@ -117,10 +121,14 @@ def check_widths(source: str, rows: Transitions, other_source: str, other: Trans
             raise MetamodelError(f"{source}: {name} has {width} columns, but {expected} in {other_source}")
 
 
-def check_task_count(source: str, count: int) -> None:
-    if count < 2:
-        found = "a single task" if count else "no tasks"
-        raise MetamodelError(f"{source} holds {found}, and meta-learning needs at least 2 tasks")
+def exogenous_width(shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """The one that all sources share, from the shapes of their exogenous inputs: (0,) where there are none."""
+    widths = {source: prod(shape[1:]) if any(shape) else 0 for source, shape in shapes.items()}
+    first, expected = next(iter(widths.items()))
+    for source, width in widths.items():
+        if width != expected:
+            raise MetamodelError(f"{source}: exogenous has {width} columns, but {expected} in {first}")
+    return expected
 
 
 def check_rewarded(tasks: Mapping[str, Collection[str]]) -> None:
@@ -148,6 +156,10 @@ def _transitions(source: str, columns: dict[str, np.ndarray]) -> Transitions:
     if "truncated" not in columns:
         columns["truncated"] = jumps(columns["obs"], columns["next_obs"])
     columns["truncated"] = np.append(columns["truncated"][:-1], True) & ~ended
+    if (inputs := columns.pop("exogenous", None)) is not None:
+        goes_on = ~(ended | columns["truncated"])
+        columns["obs"] = np.hstack([columns["obs"], inputs])
+        columns["next_obs"] = np.hstack([columns["next_obs"], inputs[np.arange(len(inputs)) + goes_on]])
     return Transitions(**{name: torch.from_numpy(column) for name, column in columns.items()})
 
 
@@ -166,7 +178,7 @@ def _with_next_obs(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.
     if terminated.any() and "reward" in columns:
         doubt(source, "without next_obs, the last row of each episode is dropped, with the reward that ended it")
     following = {"next_obs": columns["obs"], "terminated": terminated, "truncated": last}
-    return {name: columns[name][kept] for name in ("obs", "action", "reward") if name in columns} | {
+    return {name: columns[name][kept] for name in ("obs", "action", "reward", "exogenous") if name in columns} | {
         name: column[kept + 1] for name, column in following.items()
     }
 
@@ -186,7 +198,7 @@ def _column(label: str, name: str, values: Array) -> np.ndarray:
     array = real_numbers(label, values)
     if not array.size:
         raise MetamodelError(f"{label} is empty (shape {list(array.shape)})")
-    if name in ("obs", "action", "next_obs"):
+    if name in ("obs", "action", "next_obs", "exogenous"):
         if array.ndim not in (1, 2):
             raise MetamodelError(f"{label} must have shape [rows, columns], not {list(array.shape)}")
         return _finite_float32(label, array.reshape(len(array), -1))

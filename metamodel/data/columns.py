@@ -70,6 +70,7 @@ def _suggested_section(headers: Sequence[str]) -> str:
         lines.append(f"{role} = {_toml(found if role == 'action' else ''.join(found))}")
     lines[0] += '  # move the actions here from obs; patterns such as "motor_*" will do'
     lines[1] += "  # if empty, each file is a task; the rest are optional too"
+    lines.insert(1, "exogenous = []  # move here what is measured, but neither set nor predicted, such as the weather")
     return "\n".join(["[columns]", f"obs = {_toml(left)}", *lines])
 
 

@@ -35,7 +35,8 @@ def find_tasks(place: Path) -> list[StoredTask]:
         shapes = {name: held[key] for name, key in find_keys(str(path), held).items()}
         keys[str(path)] = held
         rows = shapes["obs"][0] if shapes["obs"] else 0
-        tasks[path.stem] = StoredTask(path.stem, path, rows, count_numbers(shapes), partial(_load, path))
+        load, exogenous = partial(_load, path), shapes.get("exogenous", (0,))
+        tasks[path.stem] = StoredTask(path.stem, path, rows, count_numbers(shapes), load, exogenous)
     check_rewarded(keys)
     return list(tasks.values())
 

@@ -39,10 +39,16 @@ def noting_doubts() -> Iterator[list[str]]:
 
 def summary(logs: Logs) -> str:
     lengths, ended = logs.episodes[1].tolist(), int(logs.data.terminated.sum())
-    return (
-        f"{logs.task_count:,} tasks, {logs.data.size:,} transitions, "
+    tasks = "1 task" if logs.task_count == 1 else f"{logs.task_count:,} tasks"
+    parts = [
+        f"{tasks}, {logs.data.size:,} transitions, "
         f"{len(lengths):,} episodes of {min(lengths):,} to {max(lengths):,} steps, {ended:,} of them terminated"
-    ) + "; no rewards" * (not logs.has_rewards)
+    ]
+    if logs.exogenous:
+        parts.append(f"{logs.widths[0] - logs.exogenous} observed and {logs.exogenous} exogenous columns")
+    if not logs.has_rewards:
+        parts.append("no rewards")
+    return "; ".join(parts)
 
 
 def check_rounding(label: str, given: np.ndarray, rounded: np.ndarray, names: Sequence[str] = ()) -> None:

@@ -22,6 +22,8 @@ def is_task(folder: Path) -> bool:
 
 def find_tasks(folder: Path, allow_pickle: bool) -> list[StoredTask]:
     folders = [path for path in visible(folder, "*/") if is_task(path) or TASK_NAME.fullmatch(path.name)]
+    if not folders and is_task(folder):
+        folders = [folder]
     if folders and not allow_pickle:
         raise MetamodelError(
             f"{folder} is a FOCAL/CSRO dataset, whose files are pickled and can run any code when read. "

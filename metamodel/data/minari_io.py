@@ -34,6 +34,8 @@ def is_task(folder: Path) -> bool:
 
 
 def find_tasks(folder: Path) -> list[StoredTask]:
+    if is_task(folder):
+        return [_measure(folder.name, folder)]
     found = [path for depth in range(1, DEEPEST_ID + 1) for path in visible(folder, "*/" * depth + METADATA)]
     names = sorted((path.parents[1].relative_to(folder).as_posix() for path in found), key=natural_order)
     return [_measure(name, folder / name) for name in names]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..errors import MetamodelError
 from . import d4rl, focal, minari_io, unicorn
-from .arrays import check_size, check_task_count, gather
+from .arrays import check_size, exogenous_width, gather
 from .columns import unnamed_columns
 from .doubts import doubt
 from .endings import mark_terminations
@@ -19,7 +19,6 @@ def read_logs(
     allow_pickle: bool = False,
     obs_size: int | None = None,
     released_columns: tuple[int, int] = (0, 0),
-    one_will_do: bool = False,
 ) -> tuple[Logs, list[str]]:
     """The logs and their tasks' names, in natural order.
 
@@ -27,11 +26,11 @@ def read_logs(
     """
     with blaming(path):
         tasks, mend_flags = _find_tasks(path, allow_pickle)
-    if not one_will_do:
-        check_task_count(str(path), len(tasks))
+    exogenous = exogenous_width({str(task.path): task.exogenous_shape for task in tasks})
+    obs_size = None if exogenous else obs_size  # no environment has such inputs, so nothing is narrowed to fit one
     check_size(str(path), sum(task.numbers for task in tasks))
     loaded = ((str(task.path), _narrowed(task.path, task.load(), obs_size, released_columns)) for task in tasks)
-    logs = gather(loaded, sum(task.rows for task in tasks))
+    logs = gather(loaded, sum(task.rows for task in tasks), exogenous)
     if mend_flags:
         mend_flags(path, logs)
     return logs, [task.name for task in tasks]
@@ -57,8 +56,6 @@ def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Calla
         raise unnamed_columns(str(files[0]), Table.open(files[0]).headers)
     if not path.is_dir():
         raise MetamodelError(f"{path} is not a .csv, .tsv or .parquet table, nor a .npz or HDF5 file of transitions")
-    if any(layout.is_task(path) for layout in (unicorn, focal, minari_io)):
-        raise MetamodelError(f"{path} holds a single task: give the folder above it, with at least 2 tasks")
     raise MetamodelError(
         f"{path} holds no tasks. Each task must be a folder with obs.npy (UNICORN/CORRO) or trj_*.npy (FOCAL/CSRO), "
         "a Minari dataset, a .npz or HDF5 file with observations and actions, or a .csv, .tsv or .parquet table"

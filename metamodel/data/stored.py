@@ -25,6 +25,7 @@ class StoredTask(NamedTuple):
     rows: int  # at most: loading may drop some
     numbers: int
     load: Callable[[], Transitions]
+    exogenous_shape: Shape = (0,)
 
 
 def natural_order(name: str) -> tuple[list[str | float], str]:

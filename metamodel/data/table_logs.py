@@ -36,7 +36,7 @@ def read_tables(
     for table, own in zip(tables, places, strict=True):
         if (count := sum(map(len, own.values()))) != (expected := sum(map(len, places[0].values()))):
             raise MetamodelError(f"[columns] matches {count} columns of {table.source}, but {expected} of the first")
-    width = 2 * len(named.obs) + len(named.action) + 1
+    width = 2 * len(named.obs + named.exogenous) + len(named.action) + 1
     check_size("the data", width * sum(table.count(MAX_NUMBERS // width + 1) for table in tables), at_least=True)
 
     parts: dict[str, list[Transitions]] = {}
@@ -50,7 +50,8 @@ def read_tables(
     if named.task:
         _check_spellings(sources)
     names, total = sorted(parts, key=natural_order), sum(part.size for some in parts.values() for part in some)
-    return gather(((sources[name], Transitions.join(parts.pop(name))) for name in names), total), names, named
+    tasks = ((sources[name], Transitions.join(parts.pop(name))) for name in names)
+    return gather(tasks, total, len(named.exogenous)), names, named
 
 
 class _Rows:
@@ -86,9 +87,9 @@ class _Rows:
         goes_on &= self._in_step(source, rows, goes_on) if "time" in self.cells else np.diff(rows) == 1
         ended = np.zeros(len(rows), bool)
         if "terminated" in self.cells:
-            flags = self.cells["terminated"][rows]
-            self._check("terminated", rows, (flags == 0) | (flags == 1), "0, 1, true or false")
-            ended = flags[:, 0] == 1
+            given = self.cells["terminated"][rows]
+            self._check("terminated", rows, (given == 0) | (given == 1), "0, 1, true or false")
+            ended = given[:, 0] == 1
         goes_on = np.append(goes_on & ~ended[:-1], False)
         episodes = np.split(rows, np.flatnonzero(~goes_on[:-1]) + 1)
         if len(episodes) > max(len(rows) / 2, MIN_ROWS) or not goes_on.any():
@@ -101,14 +102,15 @@ class _Rows:
                 doubt(self.table.place(self.rows[episode[0]]), "an episode of one row holds no step, and is left out")
         steps = np.flatnonzero(goes_on)
         here = rows[steps]
-        for role in ("action", "reward"):  # an episode's last row needs neither
+        for role in ("action", "reward", "exogenous"):  # an episode's last row needs none
             self._check_numbers(role, here)
         if ended.any() and "reward" in self.cells:
             doubt(self.table.source, "the reward in an episode's last row is dropped, since no row shows its outcome")
         obs, action = (self._float32(role, rows) for role in ("obs", "action"))
-        reward = self._float32("reward", here) if "reward" in self.cells else None
+        reward, inputs = (self._float32(role, here) if role in self.cells else None for role in ("reward", "exogenous"))
         after = steps + 1
-        return as_transitions(source, obs[steps], action[steps], reward, obs[after], ended[after], ~goes_on[after])
+        flags = ended[after], ~goes_on[after]
+        return as_transitions(source, obs[steps], action[steps], reward, obs[after], *flags, exogenous=inputs)
 
     def _in_step(self, source: str, rows: np.ndarray, same_episode: np.ndarray) -> np.ndarray:
         """[rows - 1] whether the next row comes about one usual step later."""

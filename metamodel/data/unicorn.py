@@ -23,7 +23,10 @@ def is_task(folder: Path) -> bool:
 
 def find_tasks(folder: Path) -> list[StoredTask]:
     # A folder that is named like a task and holds nothing is a failed run, to be reported and not passed over.
-    return [_measure(path) for path in visible(folder, "*/") if is_task(path) or TASK_NAME.fullmatch(path.name)]
+    folders = [path for path in visible(folder, "*/") if is_task(path) or TASK_NAME.fullmatch(path.name)]
+    if not folders and (folder / "obs.npy").exists():
+        folders = [folder]
+    return [_measure(path) for path in folders]
 
 
 def mend_flags(source: Path, logs: Logs) -> None:

@@ -80,7 +80,7 @@ class OwnLogs(NamedTuple):
 def read_own(
     data: Path | InMemory, columns: ColumnSettings, allow_pickle: bool, family: Family | None = None, new: bool = False
 ) -> OwnLogs:
-    """`new` logs are for a model that exists: one task will do, and `columns` may be those of its run."""
+    """`new` logs are for a model that exists: `columns` may be those of its run."""
     from ..data.reading import read_logs
 
     source, found = str(data) if isinstance(data, Path) else "the data", []
@@ -92,18 +92,13 @@ def read_own(
         found = [tables.Table.open(frame, f"data[{index}]") for index, frame in enumerate(data)]
     if found:
         own = OwnLogs(*read_tables(found, columns, new))
-        if own.logs.task_count == 1 and not new:
-            raise MetamodelError(
-                f"{source} holds a single task, and meta-learning needs at least 2 tasks: "
-                "name the column that tells them apart as columns.task, or give a table for each"
-            )
     elif columns != ColumnSettings() and not new:
         raise MetamodelError(f"[columns] describes tables, and {source} has no .csv, .tsv or .parquet table")
     elif isinstance(data, Path):
         obs_size, released = (family.spaces[0].shape[0], family.released_columns) if family else (None, (0, 0))
-        own = OwnLogs(*read_logs(data, allow_pickle, obs_size, released, one_will_do=new), columns)
+        own = OwnLogs(*read_logs(data, allow_pickle, obs_size, released), columns)
     else:
-        own = OwnLogs(logs_from_arrays(data, new), [f"data[{index}]" for index in range(len(data))], columns)
+        own = OwnLogs(logs_from_arrays(data), [f"data[{index}]" for index in range(len(data))], columns)
     check_episodes(source, own.logs)
     return own
 
@@ -129,6 +124,8 @@ def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None
         needs = "--env" if dataset else "a model-free run" if config.model_free else config.method
         raise MetamodelError(f"{source} has no rewards, which {needs} needs; the default method without --env does not")
     if family and dataset:
+        if own.logs.exogenous:
+            raise MetamodelError(f"{source} has exogenous inputs, and {config.env} has none")
         if (widths := own.logs.widths) != dataset.sizes:
             raise MetamodelError(
                 f"the data's observations and actions are {widths} wide, and {config.env}'s {dataset.sizes}"
