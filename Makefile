@@ -51,6 +51,6 @@ $(BIN)/pip:
 
 # The tests compile the modules that they import, which is far fewer than pip would.
 .venv/test.stamp: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --no-compile --editable '.[dev,minari,planners,reach,tensorboard]'
+	$(INSTALL) --no-compile --editable '.[dev,minari,onnx,planners,reach,tensorboard]'
 	$(INSTALL) --no-deps mbrl
 	touch $@ .venv/train.stamp
