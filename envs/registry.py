@@ -27,7 +27,7 @@ GYM_PREFIX = "gym/"
 
 
 def find_family(name: str, custom: Split | None = None) -> Family:
-    """A shipped family, `module:Class`, or `gym/ID` with the ranges in `custom`."""
+    """A shipped family, `module:Name` of a `Family` or its class, or `gym/ID` with the ranges in `custom`."""
     if name.startswith(GYM_PREFIX):
         from .gym_mujoco import GymMujoco
 
@@ -41,11 +41,11 @@ def find_family(name: str, custom: Split | None = None) -> Family:
         family = getattr(import_module(module), attribute)
     except (ImportError, AttributeError) as error:
         raise FamilyError(f"cannot import {name}: {error}") from error
-    if not (isinstance(family, type) and issubclass(family, Family)):
-        raise FamilyError(f"{name} is not a subclass of metamodel.envs.Family")
+    if not issubclass(family if isinstance(family, type) else type(family), Family):
+        raise FamilyError(f"{name} is not a subclass of metamodel.envs.Family, nor an instance of one")
     if missing := [needed for needed in ("parameters", "splits") if not getattr(family, needed, None)]:
         raise FamilyError(f"{name} must set {' and '.join(missing)}")
-    found = family()
+    found = family() if isinstance(family, type) else family
     for split in found.splits.values():
         check_split(found, split)
     return found

@@ -1,11 +1,11 @@
 """The one boundary to an environment: what goes in is within its space, and all that comes out is checked."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ..envs.faults import split_reset
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers
 
@@ -17,10 +17,8 @@ class CheckedEnv:
         self.shape, self.dtype, self.low, self.high = space.shape, space.dtype, space.low, space.high
 
     def reset(self, seed: int) -> np.ndarray:
-        """It may return the observation alone."""
-        given = self._call("reset", seed=seed)
-        has_info = isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], Mapping | None)
-        return self._obs("reset", given[0] if has_info else given)
+        obs, _ = split_reset(self._call("reset", seed=seed))
+        return self._obs("reset", obs)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
         own = action.astype(self.dtype).reshape(self.shape)  # a copy, which the environment may change

@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from ..config import Config
 from ..config_files import differences, overlay
 from ..data.logs import Logs
 from ..envs.family import FamilyError
+from ..envs.faulty_family import FaultyFamily
 from ..envs.registry import GYM_PREFIX
 from ..errors import MetamodelError
 from ..planners.actor_critic import ActorCritic
@@ -146,6 +148,8 @@ class Dataset:
         family = type(self.benchmark.family)
         # A user's own family is likely to be edited between runs.
         source = "" if family.__module__.startswith("metamodel.") else inspect.getsource(inspect.getmodule(family))  # type: ignore[arg-type]
+        if isinstance(self.benchmark.family, FaultyFamily):
+            source += inspect.getsource(import_module(self.config.env.partition(":")[0]))
         if self.config.env.startswith(GYM_PREFIX):
             source += self.benchmark.family.summary  # names the arrays that the tasks' numbers scale
         for path in shipped.family_files(self.config.env) if self.is_shipped else ():
