@@ -169,10 +169,10 @@ def test_bad_tasks_are_refused_by_name(folder, write):
 
 @every_layout
 def test_a_single_task_is_read_from_its_own_path_or_the_folder_above(folder, write):
-    write(folder / "only", episodes(10))
+    write(folder / "only", episodes(10, 10))
     for path in (folder, next(folder.iterdir())):
         logs, names = read_logs(path, allow_pickle=True)
-        assert_holds(logs, [episodes(10)])
+        assert_holds(logs, [episodes(10, 10)])
         assert names == ["only"]
 
 
