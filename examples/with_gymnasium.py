@@ -7,11 +7,13 @@ from episodes import compare, play, real_task
 
 import metamodel
 from metamodel.adapters.gymnasium import ModelVectorEnv
+from metamodel.adapters.unit_actions import UnitActions
 
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
 context, steps, policies = play(env), env.spec.max_episode_steps, 1000
-imagined = ModelVectorEnv(model.condition(**context), context["obs"][:1], steps, num_envs=policies)
+unit = UnitActions(model.condition(**context))
+imagined = ModelVectorEnv(unit, context["obs"][:1], steps, num_envs=policies)
 
 rng = np.random.default_rng(0)
 weights = rng.normal(size=(policies, *env.action_space.shape, *env.observation_space.shape))
@@ -23,4 +25,4 @@ while alive.any():
     alive &= ~(terminated | truncated)
 
 best = returns.argmax()
-compare(env, lambda obs: np.tanh(weights[best] @ obs + bias[best]))
+compare(env, lambda obs: unit.action(np.tanh(weights[best] @ obs + bias[best])))

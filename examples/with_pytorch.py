@@ -17,15 +17,19 @@ torch.export.save(torch.export.export(dynamics, inputs, dynamic_shapes=(rows, ro
 step = torch.export.load("dynamics.pt2").module()  # this needs only torch
 
 
+def bounded(plan: torch.Tensor) -> torch.Tensor:
+    return dynamics.action_low.lerp(dynamics.action_high, (plan.tanh() + 1) / 2)
+
+
 def act(start: np.ndarray) -> np.ndarray:
     plan = torch.zeros(3, 1, dynamics.action_size, requires_grad=True)
     for _ in range(4):
         obs, total, alive = torch.tensor(start[None], dtype=torch.float32), 0, True
-        for action in plan.tanh():  # the shipped families' actions lie in [-1, 1]
+        for action in bounded(plan):
             obs, reward, terminated, _ = step(obs, action)
             total, alive = total + alive * reward, alive & ~terminated
         plan = plan + 0.5 * torch.autograd.grad(total, plan)[0]
-    return plan[0, 0].detach().tanh().numpy()
+    return bounded(plan)[0, 0].detach().numpy()
 
 
 compare(env, act)

@@ -9,7 +9,9 @@ import pytest
 import torch
 from tiny import point_return
 
+import metamodel
 from metamodel import MetamodelError
+from metamodel.adapters.unit_actions import UnitActions
 from metamodel.planners import MPC, SearchSettings, Step
 
 HORIZON = 5
@@ -40,6 +42,21 @@ class Cliff:
         return Step(obs + 1, reward, jumped & self.ends, torch.zeros_like(reward))
 
 
+class Cart:
+    """It should go to 0.5. The middle of the first action's range holds it still, and the second never varied."""
+
+    obs_size = 1
+
+    def __init__(self, low, high):
+        self.action_low, self.action_high = torch.tensor([low, 7.0]), torch.tensor([high, 7.0])
+
+    def step(self, obs, action):
+        low, high = self.action_low[0], self.action_high[0]
+        place = obs + 0.1 * (2 * action[..., :1] - low - high) / (high - low)
+        reward = -(place[..., 0] - 0.5).abs()
+        return Step(place, reward, reward > 1, 0 * reward)
+
+
 def mbrl_agent(name, dynamics):
     from mbrl.planning import create_trajectory_optim_agent_for_model
     from omegaconf import OmegaConf
@@ -65,13 +82,13 @@ def mppi_agent(dynamics):
     return lambda obs: controller.command(obs).numpy()
 
 
-def torchrl_agent(dynamics):
+def torchrl_agent(dynamics, wrap=lambda env: env):
     from tensordict import TensorDict
     from torchrl.modules import CEMPlanner
 
     from metamodel.adapters.torchrl import ModelEnv
 
-    planner = CEMPlanner(ModelEnv(dynamics, np.zeros(dynamics.obs_size)), HORIZON, 2, 200, 10)
+    planner = CEMPlanner(wrap(ModelEnv(dynamics, np.zeros(dynamics.obs_size))), HORIZON, 2, 200, 10)
     return lambda obs: planner(TensorDict(observation=torch.tensor(obs)))["action"].numpy()
 
 
@@ -116,6 +133,56 @@ def test_the_last_step_of_an_episode_is_paid(make_agent):
 
 def test_a_plan_that_the_model_cannot_score_loses(make_agent):
     assert first_action(make_agent(Cliff(ends=False, jump=torch.nan, stay=-1.0))) < 0
+
+
+def mbrl_mppi_in_unit_actions(dynamics):
+    unit = UnitActions(dynamics)
+    act = mbrl_agent("MPPI", unit)
+    return lambda obs: unit.action(act(obs))
+
+
+def transformed_torchrl_agent(dynamics):
+    from torchrl.envs import RewardScaling
+
+    return torchrl_agent(dynamics, lambda env: env.append_transform(RewardScaling(0, 2)))
+
+
+@pytest.mark.parametrize("make", [mppi_agent, torchrl_agent, transformed_torchrl_agent, mbrl_mppi_in_unit_actions])
+def test_a_planner_takes_the_same_path_in_any_units(make):
+    def path(low, high):
+        torch.manual_seed(0)
+        cart, places = Cart(low, high), [torch.zeros(1)]
+        act = make(cart)
+        for _ in range(12):
+            places.append(cart.step(places[-1], torch.tensor(act(places[-1].numpy()))).next_obs)
+        return torch.cat(places).tolist()
+
+    plain = path(-1.0, 1.0)
+    assert plain[-1] == pytest.approx(0.5, abs=0.15)
+    for bounds in ((1000.0, 2000.0), (-500.0, 500.0), (0.0, 1e-7)):
+        assert path(*bounds) == pytest.approx(plain, abs=0.01)
+
+
+def test_mppi_starts_again_within_the_bounds():
+    from metamodel.adapters.pytorch_mppi import MPPI
+
+    controller = MPPI(Cart(1000.0, 2000.0), horizon=50)
+    controller.reset()
+    assert controller.get_action_sequence().mean(0).tolist() == pytest.approx([1500, 7], rel=0.1)
+
+
+@pytest.mark.parametrize("view", [lambda guided: guided, UnitActions])
+def test_mbrl_samples_around_the_policy_too(view):
+    from metamodel.adapters.mbrl import ModelEnv
+
+    model = metamodel.load("pendulum")
+    guided, obs, offset = view(model.guided(model.condition())), np.tile([0.0, 1, 0], (200, 1)), np.full((200, 1), 0.1)
+    env = ModelEnv(guided)
+    next_obs, reward, *_ = env.step(offset, env.reset(obs), sample=True)
+    mean = guided.step(torch.tensor(obs[:1]), torch.tensor(offset[:1]))
+    assert next_obs[:, 2].std() > 1e-3
+    assert next_obs.mean(0) == pytest.approx(mean.next_obs[0].numpy(), abs=0.01)
+    assert reward.mean() == pytest.approx(mean.reward.item(), abs=0.5)
 
 
 def test_mbrl_scores_plans_up_to_their_end():

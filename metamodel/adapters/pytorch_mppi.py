@@ -25,10 +25,18 @@ class MPPI(pytorch_mppi.MPPI):
 
     def __init__(self, dynamics: BoundedDynamics, **options: Any) -> None:
         self._model, low, high = checked(dynamics), dynamics.action_low, dynamics.action_high
-        noise = ((high - low) / 4).clamp(min=1e-6)  # an action that never varied must not make it singular
-        defaults = {"noise_sigma": noise.square().diag(), "u_min": low, "u_max": high, "u_init": (low + high) / 2}
+        low, high = (bound / options.get("u_scale", 1) for bound in (low, high))
+        self._middle = (low + high) / 2
+        noise = ((high - low) / 4).masked_fill(high == low, 1)  # an action that never varied must not make it singular
+        defaults = {"noise_sigma": noise.square().diag(), "u_min": low, "u_max": high, "u_init": self._middle}
         options = defaults | {"device": low.device} | options
         super().__init__(self._advance, lambda state, action, time=0: -state[..., -2], dynamics.obs_size + 2, **options)
+        if options.get("U_init") is None:
+            self._centre_plan()
+
+    def reset(self) -> None:
+        super().reset()
+        self._centre_plan()
 
     @torch.no_grad()
     def command(self, state: ArrayLike | Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -36,6 +44,16 @@ class MPPI(pytorch_mppi.MPPI):
 
     def get_rollouts(self, state: ArrayLike | Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return super().get_rollouts(self._widen(state), *args, **kwargs)[..., :-2]
+
+    def _centre_plan(self) -> None:
+        """The library draws a first plan around 0, which may lie far outside the bounds."""
+        self.U: Tensor = (self.U + self._middle.to(self.U)).clamp(self.u_min, self.u_max)
+
+    def _compute_total_cost_batch(self) -> Tensor:
+        """The library charges for a plan's distance from 0. Here that is from the middle of the bounds."""
+        cost = super()._compute_total_cost_batch()
+        self.cost_total = cost - (self._middle.to(cost) * self._compute_action_cost(self.noise)).sum((1, 2))
+        return self.cost_total
 
     def _widen(self, values: ArrayLike | Tensor) -> Tensor:
         obs = finite_copy("obs", values).to(self.d, self.dtype)

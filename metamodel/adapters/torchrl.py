@@ -1,5 +1,9 @@
 """The model as a TorchRL environment that takes any batch, as its `CEMPlanner` needs."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import torch
 from numpy.typing import ArrayLike
 from packaging.version import Version
@@ -14,6 +18,7 @@ with needs("TorchRL", INSTALL):
     from tensordict import TensorDict, TensorDictBase
     from torchrl.data import Bounded, Composite, Unbounded
     from torchrl.envs import EnvBase
+    from torchrl.modules import CEMPlanner, MPPIPlanner
 
 # Older planners may cut every candidate short once one is done, and would plan badly without a word.
 if Version(torchrl.__version__).release < (0, 15):
@@ -52,3 +57,30 @@ class ModelEnv(EnvBase):
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
             self.generator.manual_seed(seed)
+
+
+def _in_any_units(planning: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """TorchRL's planners draw their first candidates from N(0, 1) whatever the bounds, and have the spec project them.
+    On a `ModelEnv`, that one draw is spread over the bounds, so that the search is the same in any units."""
+
+    @wraps(planning)
+    def plan(planner: Any, tensordict: TensorDictBase) -> Tensor:
+        if not isinstance(getattr(planner.env, "base_env", planner.env), ModelEnv):
+            return planning(planner, tensordict)
+        spec = planner.env.action_spec
+
+        def project_first(draw: Tensor) -> Tensor:
+            del vars(spec)["project"]
+            return spec.project(spec.low.lerp(spec.high, (draw + 1) / 2))
+
+        vars(spec)["project"] = project_first
+        try:
+            return planning(planner, tensordict)
+        finally:
+            vars(spec).pop("project", None)
+
+    return plan
+
+
+for _planner in (CEMPlanner, MPPIPlanner):  # they have no hook for the start of a search
+    _planner.planning = _in_any_units(_planner.planning)

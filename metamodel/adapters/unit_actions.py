@@ -1,0 +1,39 @@
+"""Any dynamics with actions from -1 to 1, for algorithms that search around 0 with a spread of 1."""
+
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from ..planners.checks import finite_copy
+from ..planners.dynamics import Act, Path, Step
+from ._shared import BoundedDynamics, checked
+
+__all__ = ["UnitActions"]
+
+
+class UnitActions:
+    """All but its actions is that of `dynamics`. Send the real system `action(unit)`."""
+
+    def __init__(self, dynamics: BoundedDynamics) -> None:
+        self.dynamics: Any = checked(dynamics)
+        self._low, self._high = dynamics.action_low, dynamics.action_high
+        self.action_low, self.action_high = -torch.ones_like(self._low), torch.ones_like(self._low)
+        if hasattr(dynamics, "roll_out"):
+            self.roll_out = self._roll_out
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "dynamics"), name)
+
+    def action(self, unit: ArrayLike | Tensor) -> Any:
+        """In the system's units: a tensor if `unit` is one, and otherwise an array."""
+        given = unit if isinstance(unit, Tensor) else finite_copy("action", unit)
+        action = self._low.lerp(self._high, (given.to(self._low).clamp(-1, 1) + 1) / 2)
+        return action if isinstance(unit, Tensor) else action.numpy(force=True)
+
+    def step(self, obs: Tensor, action: Tensor, **options: Any) -> Step:
+        return self.dynamics.step(obs, self.action(action), **options)
+
+    def _roll_out(self, obs: Tensor, act: Act, *args: Any, **options: Any) -> Path:
+        return self.dynamics.roll_out(obs, lambda step, seen: self.action(act(step, seen)), *args, **options)
