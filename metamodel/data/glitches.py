@@ -1,0 +1,204 @@
+"""Leave out the steps that hold a plain glitch.
+
+A value is suspect if it is one of very few in its column that stand far clear of all the rest. A true event recurs, or
+shows in another column too. A glitch does neither.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .doubts import doubt
+from .logs import Transitions
+
+# What buses and loggers write when they have no reading.
+FILL_VALUES = np.float32([9999, 99999, 999999, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32])
+HUGE = 1e6
+FULL_TURNS = (2 * np.pi, 360)
+FEW_ROWS = 5  # the longest that a sensor drops out
+LEAST_ROWS = 16  # fewer do not show what is ordinary
+SPIKE, DROP_TO_ZERO = 20, 5  # times the largest ordinary leap out and back
+FAR_READING, FAR_COMMAND, FAR_REWARD = 20, 5, 1000  # times the largest ordinary distance from the median
+ABRUPT = 5  # times the changes just before
+RESPONSE_STEPS = 20  # within which a command shows
+
+
+class Glitch(NamedTuple):
+    row: int
+    """Which holds it."""
+    field: str
+    column: int
+    value: float
+
+
+def without_glitches(source: str, rows: Transitions, place: Callable[[Glitch], str] | None = None) -> Transitions:
+    """The rows [N], in any order, less those that hold a glitch. An episode is truncated where one was.
+
+    `place` says where a glitch lies in the source, if that is no set of arrays.
+    """
+    glitches = find_glitches(rows) if rows.size >= LEAST_ROWS else []
+    if not glitches:
+        return rows
+    dropped = torch.zeros_like(rows.terminated)
+    dropped[[glitch.row for glitch in glitches]] = True
+    first = min(glitches, key=lambda glitch: (glitch.field == "next_obs", glitch.row))
+    where = place(first) if place else f"{source}: {_cell(first)}"
+    doubt(where, f"{first.value:g} is a glitch; steps left out for glitches: {int(dropped.sum()):,}")
+    return without_rows(rows, dropped)
+
+
+def without_rows(rows: Transitions, dropped: torch.Tensor) -> Transitions:
+    """Each episode is truncated before a row that is dropped."""
+    cut = dropped.roll(-1) & ~rows.terminated
+    cut[-1] = False
+    return rows._replace(truncated=rows.truncated | cut).rows(~dropped)
+
+
+def _cell(glitch: Glitch) -> str:
+    column = "" if glitch.field == "reward" else f", column {glitch.column}"
+    return f"{glitch.field} at row {glitch.row}{column}"
+
+
+def find_glitches(rows: Transitions) -> list[Glitch]:
+    obs, action, reward, next_obs, terminated, _ = (column.detach().cpu().numpy() for column in rows)
+    path = _Path(obs, action, next_obs)
+    glitches = []
+    for column, readings in enumerate(path.readings.T):
+        readings = readings.astype(float)
+        for place in np.union1d(_spikes(readings, path.leaving >= 0), _far_values(readings, FAR_READING)):
+            if _is_fill(readings[place]) or not path.confirms_reading(place, column):
+                holders = {"next_obs": path.leaving[place - 1], "obs": path.leaving[place]}
+                glitches += [Glitch(row, field, column, readings[place]) for field, row in holders.items() if row >= 0]
+    for column, commands in enumerate(action.T):
+        far = _far_values(commands.astype(float), FAR_COMMAND)
+        if len(far) and path.confirms_commands(far):
+            far = far[_is_fill(commands[far])]
+        glitches += [Glitch(row, "action", column, commands[row]) for row in far]
+    known = np.flatnonzero(~np.isnan(reward))
+    # A bonus may be any number of times a small running cost, and any size at all when it ends the episode.
+    for row in known[_far_values(reward[known].astype(float), FAR_REWARD, least_spread=1)]:
+        if abs(reward[row]) in FILL_VALUES or not terminated[row]:
+            glitches.append(Glitch(row, "reward", 0, reward[row]))
+    return glitches
+
+
+class _Path:
+    """Each observation once, in the order of time. Row `leaving[i]` leads from reading i to i + 1, or is -1."""
+
+    def __init__(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> None:
+        order = _time_order(obs, next_obs)
+        ends = np.flatnonzero(np.append((next_obs[order[:-1]] != obs[order[1:]]).any(1), True))
+        self.readings = np.insert(obs[order], ends + 1, next_obs[order[ends]], axis=0)
+        self.leaving = np.insert(order, ends + 1, -1)
+        self.place_of = np.argsort(self.leaving)[len(ends) :]
+        self.action = action
+
+    def confirms_reading(self, place: int, column: int) -> bool:
+        """Whether another column or a command changed abruptly along with it. What follows may be a mere reaction."""
+        readings = self.readings[:, column]
+        while self.leaving[place - 1] >= 0 and readings[place - 1] == readings[place]:
+            place -= 1
+        step = place - 1 if self.leaving[place - 1] >= 0 else place
+        # Sensors on one bus fail together, to the same value.
+        others = self.readings[place] != readings[place]
+        before = self._largest_change(np.arange(max(step - FEW_ROWS, 0), step))
+        abrupt = self._largest_change(np.array([step])) > ABRUPT * np.maximum(before, self._usual_change)
+        return bool(abrupt[others].any() or self._rare_commands[self.leaving[step]])
+
+    def confirms_commands(self, rows: np.ndarray) -> bool:
+        """Whether some column changes far more around these rows than it ever does elsewhere."""
+        near = np.isin(self.place_of, self.place_of[rows, None] + np.arange(-FEW_ROWS, RESPONSE_STEPS))
+        return bool((self._largest_change(self.place_of[near]) > 3 * self._largest_change(self.place_of[~near])).any())
+
+    def _largest_change(self, places: np.ndarray) -> np.ndarray:
+        return self._changes(places).max(0, initial=0)
+
+    def _changes(self, places: np.ndarray) -> np.ndarray:
+        places = places[self.leaving[places] >= 0]
+        return np.abs(self.readings[places + 1] - self.readings[places].astype(float))
+
+    @cached_property
+    def _usual_change(self) -> np.ndarray:
+        return np.quantile(self._changes(self.place_of), 0.8, axis=0)
+
+    @cached_property
+    def _rare_commands(self) -> np.ndarray:
+        """[rows] whether a command is far from the usual ones."""
+        distances = abs(self.action - np.median(self.action, axis=0))
+        return (distances > ABRUPT * np.quantile(distances, 0.9, axis=0)).any(1)
+
+
+def _time_order(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+    """The rows, so that each is followed by the one that starts where it ends, if there is one."""
+    if (next_obs[:-1] == obs[1:]).all(1).mean() > 0.5:
+        return np.arange(len(obs))
+    starting_at = {reading.tobytes(): row for row, reading in enumerate(obs)}
+    following = [starting_at.get(reading.tobytes()) for reading in next_obs]
+    followers = set(following)
+    order: dict[int, None] = {}
+    for first in sorted(range(len(obs)), key=followers.__contains__):
+        row: int | None = first
+        while row is not None and row not in order:
+            order[row] = None
+            row = following[row]
+    return np.array(list(order))
+
+
+def _spikes(readings: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
+    """The places of values that are leapt to, held for a few rows at most, and left straight for where they began."""
+    starts = np.flatnonzero(np.append(True, (np.diff(readings) != 0) | ~goes_on[:-1]))
+    lengths, values = np.diff(starts, append=len(readings)), readings[starts]
+    out = np.append(np.diff(values), 0) * goes_on[starts + lengths - 1]
+    into = np.roll(out, 1)
+    sizes = np.minimum(abs(into), abs(out)) * (into * out < 0)
+    brief = lengths <= FEW_ROWS
+    suspect = brief & (sizes > 0) & _is_extreme(values, sizes * brief)
+    ordinary = ~(suspect | np.roll(suspect, -1))  # of the changes out of each value
+    changes = abs(out[ordinary])
+    if not changes.any():
+        return np.array([], int)
+    largest = max(sizes[ordinary & np.roll(ordinary, 1)].max(initial=0), changes.mean())
+    returns = abs(into + out) < sizes
+    ringing = np.maximum(np.roll(sizes, 1), np.roll(sizes, -1))  # a true jolt dies away
+    bar = np.where(values == 0, DROP_TO_ZERO * largest, SPIKE * np.maximum(largest, ringing))
+    bar = np.maximum(bar, 2 * changes.max())
+    found = suspect & returns & (sizes > bar) & ~is_full_turn(sizes)
+    return np.flatnonzero(np.repeat(found, lengths))
+
+
+def _far_values(values: np.ndarray, times: float, least_spread: float = 0) -> np.ndarray:
+    """The places of rare values that lie so many `times` further from the median than the others do."""
+    distances = abs(values - np.median(values)) if len(values) else values
+    suspect = _is_extreme(values, distances)
+    spread = distances[~suspect].max(initial=0)
+    places = np.flatnonzero(suspect & (distances > min(times, FAR_READING) * spread))
+    _, kinds, counts = np.unique(values[places], return_inverse=True, return_counts=True)
+    rare, fill = counts[kinds] <= FEW_ROWS, _is_fill(values[places])
+    if not spread:  # a switch, or a sparse reward
+        return places[rare & fill]
+    far = (distances[places] > times * max(spread, least_spread)) & ~is_full_turn(distances[places])
+    return places[fill | (rare & far)]
+
+
+def _is_extreme(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[N] whether each is a fill value, or one of the few distinct values with the largest sizes."""
+    extreme = _is_fill(values)
+    if extreme.sum() > len(values) / 4:  # they are ordinary here
+        extreme[:] = False
+    for _ in range(min(2 + len(values) // 1000, 10)):
+        left = np.where(extreme, 0, sizes)
+        if left.any():
+            extreme |= values == values[left.argmax()]
+    return extreme
+
+
+def _is_fill(values: np.ndarray) -> np.ndarray:
+    return np.isin(abs(values), FILL_VALUES) | (abs(values) >= HUGE)
+
+
+def is_full_turn(changes: np.ndarray) -> np.ndarray:
+    """Whether each is the size of an angle's wrap."""
+    return np.any([abs(changes / turn - 1) < 0.05 for turn in FULL_TURNS], axis=0)
