@@ -33,7 +33,8 @@ def test_cluster_survives_failures_and_outlives_its_drivers(tmp_path, monkeypatc
     expected = {f"task {seed}": np.arange(50_000.0) + jobs.noise(seed) for seed in range(4)}
     with loopback_cluster() as cluster:
         # Made after the nodes started, so they can get it only from the driver.
-        (tmp_path / "shipped_module.py").write_text("def where():\n    return __file__\n")
+        (tmp_path / "shipped_module.py").write_text("from its_helper import where\n")
+        (tmp_path / "its_helper.py").write_text("def where():\n    return __file__\n")
         monkeypatch.syspath_prepend(tmp_path)
         import shipped_module
 

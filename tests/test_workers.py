@@ -145,6 +145,7 @@ def test_embedded_ray_matches_in_process_and_leaves_nothing(tmp_path, monkeypatc
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     import users_own_module
 
@@ -165,6 +166,7 @@ def test_embedded_ray_matches_in_process_and_leaves_nothing(tmp_path, monkeypatc
         processes = set(descendants(os.getpid())) - earlier
         listening = {c.laddr.ip for p in alive(processes) for c in p.net_connections() if c.status == "LISTEN"}
         assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+        assert running("gcs_server", os.getpid()).environ()["RAY_AUTH_MODE"] == "token"
         workers.submit("doomed", jobs.crash, tmp_path / "crashes")
         list(workers.results())
 

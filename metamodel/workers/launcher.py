@@ -24,6 +24,7 @@ from typing import Any
 
 from metamodel.errors import MetamodelError
 from metamodel.workers import janitor
+from metamodel.workers.users_code import users_modules
 
 OBJECT_STORE_BYTES = 512 * 2**20  # more than this spills to the private folder
 CONNECT_SECONDS = 10
@@ -38,6 +39,8 @@ _DRIVER = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the whole current folder
     "RAY_task_oom_retries": "3",  # the default is for ever
 }
+# Whatever the user has set for other clusters: anyone on this machine can reach loopback.
+_TOKEN_ONLY = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": None, "RAY_ENABLE_K8S_TOKEN_AUTH": None}
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 # Ray asks a metadata address about any TPU that it detects.
 _NODE: dict[str, Any] = {"num_gpus": 0, "resources": {"TPU": 0}}
@@ -49,7 +52,7 @@ def embedded(cpus: int) -> Iterator[ModuleType]:
     ray = _import_ray(loopback=True)
     with _private_home() as settings, _connection(ray):
         with _environment(settings):
-            _forget_token()
+            _reread_authentication()
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -67,12 +70,13 @@ def joined(address: str, modules: Sequence[str] = ()) -> Iterator[ModuleType]:
     loopback = check_address(address)
     runtime_env: dict[str, Any] = {"env_vars": _ONE_THREAD}
     if modules:
-        runtime_env["py_modules"] = [_source_of(module) for module in modules]
+        needed = {*modules, *(helper for module in modules for helper in users_modules(module))}
+        runtime_env["py_modules"] = sorted({_source_of(module) for module in needed})
     ray = _import_ray(loopback)
     with _connection(ray):
         # One try of about 40 s, not twenty, at a port that is open but not Ray's.
         with _environment({**_DRIVER, "RAY_gcs_server_port_wait_time_s": "1"}):
-            _forget_token()
+            _reread_authentication()
             try:
                 ray.init(address=address, runtime_env=runtime_env, **_QUIET)
             except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
@@ -100,7 +104,7 @@ def loopback_cluster() -> Iterator[LoopbackCluster]:
             with _environment(settings):
                 cluster.add_node(include_dashboard=False, _system_config=notice_loss_soon, **_NODE)
                 second = cluster.add_node(**_NODE)
-            with _environment({"RAY_AUTH_TOKEN_PATH": settings["RAY_AUTH_TOKEN_PATH"], "RAY_AUTH_TOKEN": None}):
+            with _environment({**_TOKEN_ONLY, "RAY_AUTH_TOKEN_PATH": settings["RAY_AUTH_TOKEN_PATH"]}):
                 yield LoopbackCluster(cluster.address, lambda: cluster.remove_node(second, allow_graceful=False))
         finally:
             with _environment(settings):
@@ -172,8 +176,8 @@ def _private_home() -> Iterator[dict[str, str | None]]:
             # With statistics off, a cluster's head still posts a report saying so. This is no URL, so it cannot.
             "RAY_USAGE_STATS_REPORT_URL": "off",
             "RAY_TMPDIR": str(home),
+            **_TOKEN_ONLY,
             "RAY_AUTH_TOKEN_PATH": str(home / "token"),
-            "RAY_AUTH_TOKEN": None,
             "RAY_ADDRESS": None,
             "RAY_REDIS_ADDRESS": None,
             # Workers import what the driver can, also from a user site under the real HOME.
@@ -201,10 +205,11 @@ def _environment(settings: Mapping[str, str | None]) -> Iterator[None]:
         apply(dict.fromkeys(os.environ) | before)
 
 
-def _forget_token() -> None:
-    """Ray caches its auth token for the life of the process, and the last instance's is no good."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+def _reread_authentication() -> None:
+    """Ray caches its mode and its token for the life of the process, and the last instance's are no good."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+    Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
 
 
