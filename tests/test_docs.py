@@ -5,7 +5,7 @@ import runpy
 
 import gymnasium as gym
 import pytest
-from doc_blocks import ROOT, read_blocks, run_page
+from doc_blocks import FENCE, ROOT, read_blocks, run_page
 from tiny import play, with_settings
 
 import metamodel
@@ -15,12 +15,20 @@ from metamodel.study.grid import find_study, read_study
 REFRESH = runpy.run_path(str(ROOT / "docs" / "refresh.py"))
 
 
+def anchors(page):
+    """Of its headings, as GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", REFRESH["PAGES"], ids=lambda page: page.name)
 def test_tables_are_those_of_the_results_and_links_lead_somewhere(page):
     text = page.read_text(encoding="utf-8")
     assert text == REFRESH["refreshed"](text), "run python docs/refresh.py"
-    for link in re.findall(r"\]\((?!https:|#)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", FENCE.sub("", text)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 def test_an_edited_table_counts_as_drift():

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tomllib
 from pathlib import Path
 from site import getsitepackages as site_packages
@@ -64,6 +65,21 @@ def test_the_main_job_runs_from_a_wheel_and_from_git(shared_folder, tmp_path):
     run(sys.executable, "-m", "metamodel", "train", *POINT, cwd=work, env=_environment(site))
     assert outcome(work / "runs" / "point_goal") == outcome(small_run(shared_folder, tmp_path / "from checkout"))
     assert all(any((site / "metamodel" / place / "__pycache__").iterdir()) for place in PLACES.values())
+
+
+def test_the_source_archive_holds_all_that_its_tests_read(tmp_path):
+    folders = *PLACES, "benchmarks", "docs", "examples", "tests"
+    patterns = [f"{folder}/**/*" for folder in folders] + ["results/*.*", "results/*/study.json"]
+    patterns += ["*.md", "pyproject.toml", "constraints.txt", "Makefile", "MANIFEST.in", "LICENSE"]
+    files = (path for pattern in patterns for path in ROOT.glob(pattern) if path.is_file() and path.suffix != ".pyc")
+    source, needed = tmp_path / "source", {path.relative_to(ROOT).as_posix() for path in files}
+    for name in needed:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    run(sys.executable, "-c", "from setuptools.build_meta import build_sdist; build_sdist('..')", cwd=source)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        assert needed - {name.partition("/")[2] for name in archive.getnames()} == set()
+    assert "tests/conftest.py" in needed
 
 
 def _environment(site):
