@@ -140,6 +140,12 @@ class Family:
         return obs, action
 
 
+def rendering(env: gym.Env) -> gym.Env:
+    """For an environment that can draw itself whenever it is asked to."""
+    env.render_mode = "rgb_array"
+    return env
+
+
 def flat_spaces(env: gym.Env) -> tuple[gym.spaces.Box, gym.spaces.Box]:
     obs, action = getattr(env, "observation_space", None), getattr(env, "action_space", None)
     if not isinstance(obs, gym.spaces.Box) or len(obs.shape) > (1 if obs.dtype == np.uint8 else 2):

@@ -13,6 +13,8 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
+from .stability import StabilityCheck
+
 Reward = Callable[[np.ndarray, np.ndarray], float]  # (root velocity, action)
 MOVING_GEOMS = {"geom_size", "geom_pos", "geom_quat", "body_ipos", "body_iquat"}
 
@@ -102,6 +104,7 @@ class Locomotion(gym.Env):
         # Views into the simulator's memory, taken once: fetching them is a large part of a step's Python cost.
         self._root, self._pose = np.split(self.data.qpos, [self.robot.root_size])
         self._qvel, self._ctrl = self.data.qvel, self.data.ctrl
+        self._check_stability = StabilityCheck(self)
         self._renderer: mujoco.Renderer | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,6 +136,7 @@ class Locomotion(gym.Env):
         before = self._root.copy()
         self._ctrl[:] = action if self.motors is None else self.motors * action
         mujoco.mj_step(self.model, self.data, self.robot.frame_skip)
+        self._check_stability()
         velocity = (self._root - before) / self.dt
         if self.robot.observes_speed:
             self._speed = velocity

@@ -6,13 +6,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .family import Family, Parameter, Split, Task, points
+from .family import Family, Parameter, Split, Task, points, rendering
+from .sketch import Sketch
 
 DT, MAX_TORQUE, MAX_SPIN = 0.05, 2.0, 8.0
 
 
 class PendulumEnv(gym.Env):
     """It starts hanging down; angle 0 is upright."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / DT)}
 
     def __init__(self, mass: float, length: float) -> None:
         self.mass, self.length = mass, length
@@ -34,6 +37,12 @@ class PendulumEnv(gym.Env):
         spin += (15 * sin(angle) / self.length + 3 * torque / (self.mass * self.length**2)) * DT
         self.state[:] = angle + spin * DT, min(max(spin, -MAX_SPIN), MAX_SPIN)
         return self._observe(), reward, False, False, {}
+
+    def render(self) -> Any:
+        sketch, bob = Sketch(max(2.0, 1.1 * self.length)), self.length * self._observe()[[1, 0]]
+        sketch.line((0, 0), bob, "gray")
+        sketch.dot(bob, 10 * self.mass ** (1 / 3), "firebrick")
+        return sketch.frame()
 
     def _observe(self) -> np.ndarray:
         return np.array([cos(self.state[0]), sin(self.state[0]), self.state[1]], np.float32)
@@ -60,3 +69,6 @@ class Pendulum(Family):
 
     def make(self, task: Task) -> gym.Env:
         return PendulumEnv(task["mass"].item(), task["length"].item())
+
+    def make_rendering(self, task: Task) -> gym.Env:
+        return rendering(self.make(task))

@@ -5,11 +5,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .family import Family, Parameter, Split, Task
+from .family import Family, Parameter, Split, Task, rendering
+from .sketch import Sketch
 
 
 class PointEnv(gym.Env):
     """A point moves up to 0.2 a step along each axis, and earns 1 less its distance from the goal."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(self, goal: np.ndarray) -> None:
         self.goal = goal
@@ -29,6 +32,12 @@ class PointEnv(gym.Env):
         reward = 1 - float(np.linalg.norm(self.position - self.goal))
         return self.position.astype(np.float32), reward, False, False, {}
 
+    def render(self) -> Any:
+        sketch = Sketch(max(1.5, 1.2 * np.abs(self.goal).max()))
+        sketch.dot(self.goal, 10, "seagreen")
+        sketch.dot(self.position, 6, "firebrick")
+        return sketch.frame()
+
 
 class PointGoal(Family):
     summary = "A point in the plane reaches a hidden goal; trains in seconds"
@@ -43,3 +52,6 @@ class PointGoal(Family):
 
     def make(self, task: Task) -> gym.Env:
         return PointEnv(np.concatenate([task["goal_x"], task["goal_y"]]))
+
+    def make_rendering(self, task: Task) -> gym.Env:
+        return rendering(self.make(task))

@@ -51,6 +51,11 @@ def find_family(name: str, custom: Split | None = None) -> Family:
     return found
 
 
+def named_modules(*names: str) -> list[str]:
+    """The user's modules, from those of the names that are `module:Name` or `gym/module:ID`."""
+    return [name.removeprefix(GYM_PREFIX).partition(":")[0] for name in names if ":" in name]
+
+
 def find_split(family: Family, name: str, custom: Split | None = None) -> Split:
     """The named split, with the user's ranges laid over it. Custom OOD ranges replace the split's whole."""
     if name not in family.splits:

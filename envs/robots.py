@@ -7,7 +7,7 @@ from math import cos, inf, sin, tau
 import gymnasium as gym
 import numpy as np
 
-from .family import Family, Parameter, Split, Symmetry, Task, points
+from .family import Family, Parameter, Split, Symmetry, Task, points, rendering
 from .locomotion import Locomotion, Robot
 
 HOPPER = Robot("hopper.xml", 0.004, 4, position_noise=0.005, velocity_noise=0.005)
@@ -40,9 +40,7 @@ class RobotFamily(Family):
         return Locomotion(self.robot, partial(self.reward, task), physics)
 
     def make_rendering(self, task: Task) -> gym.Env:
-        env = self.make(task)
-        env.render_mode = "rgb_array"
-        return env
+        return rendering(self.make(task))
 
 
 def _exponent_splits(**bases: float) -> dict[str, Split]:

@@ -162,3 +162,49 @@ def test_larger_geoms_rest_on_the_floor_and_not_in_it():
     assert lowest[1:].min() == pytest.approx(0, abs=0.02)
     with pytest.raises(FamilyError, match="derives body_subtreemass"):
         find_family("gym/Ant-v5", Split({"body_subtreemass": [(1, 2)]}))
+
+
+@pytest.mark.parametrize("env_id", ["metamodel/hopper_param-v0", "Hopper-v5"])
+def test_a_simulation_that_blows_up_gives_no_step(env_id):
+    family = Scripted()
+    family.make = lambda task: gym.make(env_id, disable_env_checker=True)
+    simulators, action = Simulators(family, np.ones((1, 1))), torch.zeros(1, 3)
+    simulators.reset(0, 0)
+    simulators.envs[0].env.unwrapped.data.qvel[:] = 1e11
+    with pytest.raises(MetamodelError, match=r"task \[1\.\].*MuJoCo found the simulation unstable"):
+        simulators.step(action)
+    simulators.reset(0, 0)
+    assert not simulators.step(action).terminated
+
+
+def test_a_copied_robot_that_blows_up_says_so_to_any_caller():
+    env = deepcopy(make_env("cheetah_vel"))
+    env.reset(seed=0)
+    env.model.actuator_gear[:] *= 1e9
+    with pytest.raises(FamilyError, match="unstable"):
+        env.step(np.ones(6))
+
+
+@pytest.mark.parametrize(
+    ("env_id", "name", "ood"),
+    [("Reacher-v5", "gravity", {}), ("Reacher-v5", "actuator_ctrlrange", {"actuator_ctrlrange": [(2, 3)]})],
+)
+def test_a_range_that_changes_nothing_is_refused(env_id, name, ood, monkeypatch):
+    monkeypatch.setattr("metamodel.envs.gym_mujoco.TRIED_STEPS", 300)
+    with pytest.raises(FamilyError, match=f"{name} changes nothing in {env_id}.* {'1 and 2' if ood else '0.5 and 1'}"):
+        find_family(f"gym/{env_id}", Split({name: [(0.5, 1)]}, ood))
+
+
+@pytest.mark.parametrize("name", ["pendulum", "point_goal"])
+def test_the_families_with_no_simulator_draw_their_state_and_their_task(name):
+    def frames(task):
+        env = gym.make(f"metamodel/{name}-v0", task=task, render_mode="rgb_array")
+        env.reset(seed=0)
+        first = env.render()
+        for _ in range(5):
+            env.step(env.action_space.high)
+        return first, env.render()
+
+    first, later = frames((1, 1))
+    assert (first.shape, first.dtype) == ((240, 320, 3), np.uint8)
+    assert (first != later).any() and (first != frames((0.5, 0.5))[0]).any()

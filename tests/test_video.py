@@ -47,7 +47,7 @@ def own_environment():
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """Makes `point_goal` filmable, and lists the environments that were made for it."""
+    """Lists the environments in which `point_goal` was filmed."""
     envs = []
 
     def make_rendering(self, task):
@@ -110,12 +110,13 @@ def test_with_no_ood_tasks_one_film_is_made_of_the_default_planner(
 def test_what_cannot_be_filmed_is_refused_at_once(point_run, no_long_work, tmp_path, monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     config = stored_config(point_run)
+    monkeypatch.delattr(PointGoal, "make_rendering")
     with pytest.raises(SystemExit, match="PointGoal cannot be filmed: it does not define make_rendering"):
         cli.main(["evaluate", str(point_run), "--video", "--out", str(tmp_path / "films")])
     with pytest.raises(MetamodelError, match="no environment to film"):
         video.film(point_run, tmp_path / "films", replace(config, env=""), None)
 
-    monkeypatch.setattr(PointGoal, "make_rendering", PointGoal.make)
+    monkeypatch.setattr(PointGoal, "make_rendering", PointGoal.make, raising=False)
     monkeypatch.setattr(PointEnv, "render", lambda self: None)
     with pytest.raises(MetamodelError, match=r"cannot be filmed: render\(\) must return \[height, width, 3\]"):
         video.film(point_run, tmp_path / "films", config, None)

@@ -1,11 +1,13 @@
 """The one boundary to an environment: what goes in is within its space, and all that comes out is checked."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from ..envs.faults import split_reset
+from ..envs.stability import StabilityCheck
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers
 
@@ -17,14 +19,16 @@ class CheckedEnv:
         self.shape, self.dtype, self.low, self.high = space.shape, space.dtype, space.low, space.high
 
     def reset(self, seed: int) -> np.ndarray:
-        obs, _ = split_reset(self._call("reset", seed=seed))
+        obs, _ = split_reset(self._call("reset", self.env.reset, seed=seed))
+        self._check_stability = StabilityCheck(self.env)  # a reset may make a new simulator
         return self._obs("reset", obs)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
         own = action.astype(self.dtype).reshape(self.shape)  # a copy, which the environment may change
         if own.dtype != action.dtype:  # its bounds may have no value in float32
             own.clip(self.low, self.high, out=own)
-        given = self._call("step", own)
+        given = self._call("step", self.env.step, own)
+        self._call("step", self._check_stability)
         if not isinstance(given, tuple | list) or len(given) != 5:
             count = f"{len(given)} values" if isinstance(given, tuple | list) else type(given).__name__
             raise self.error(f"returned {count} from step, not (obs, reward, terminated, truncated, info)")
@@ -35,9 +39,9 @@ class CheckedEnv:
     def error(self, fault: str) -> MetamodelError:
         return MetamodelError(f"the environment of task {np.array2string(self.task, precision=3, threshold=6)} {fault}")
 
-    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+    def _call(self, method: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
-            return getattr(self.env, method)(*arguments, **options)
+            return function(*arguments, **options)
         except Exception as error:
             raise self.error(f"raised {type(error).__name__} in {method}: {error}") from error
 
