@@ -11,7 +11,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,11 +20,11 @@ from ..config import Config
 from ..config_files import differences, overlay
 from ..data.logs import Logs
 from ..envs.family import FamilyError
-from ..envs.faulty_family import FaultyFamily
-from ..envs.registry import GYM_PREFIX
+from ..envs.registry import GYM_PREFIX, named_modules
 from ..errors import MetamodelError
 from ..planners.actor_critic import ActorCritic
 from ..storage import Tensors, read_json, read_tensors
+from ..workers.users_code import code_digest
 from . import shipped
 from .behaviour import checkpoints
 from .benchmark import Benchmark
@@ -72,8 +71,9 @@ class Dataset:
         self.is_shipped = config.collect.policies == "shipped"
         self.levels_off = config.level_off and not self.is_shipped
         name = "".join(letter if letter.isalnum() else "_" for letter in config.env)
+        helpers = code_digest(*named_modules(config.env), apart_from=type(self.benchmark.family).__module__)
         # Trajectories drift apart between MuJoCo's versions, so one's logs are not another's.
-        self.folder = folder or (cache or cache_root()) / f"{name}-{self.key}-mujoco{version('mujoco')}"
+        self.folder = folder or (cache or cache_root()) / f"{name}-{self.key}{helpers}-mujoco{version('mujoco')}"
         self.logs_path = self.folder / LOGS_FILE
         self.is_learned_from = not config.data or folder is not None  # or the user brought logs of their own
 
@@ -148,8 +148,6 @@ class Dataset:
         family = type(self.benchmark.family)
         # A user's own family is likely to be edited between runs.
         source = "" if family.__module__.startswith("metamodel.") else inspect.getsource(inspect.getmodule(family))  # type: ignore[arg-type]
-        if isinstance(self.benchmark.family, FaultyFamily):
-            source += inspect.getsource(import_module(self.config.env.partition(":")[0]))
         if self.config.env.startswith(GYM_PREFIX):
             source += self.benchmark.family.summary  # names the arrays that the tasks' numbers scale
         for path in shipped.family_files(self.config.env) if self.is_shipped else ():

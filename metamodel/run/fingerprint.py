@@ -9,8 +9,9 @@ from typing import Any
 from ..collect.dataset import LOGS_FILE, MANIFEST, Dataset
 from ..config import Config
 from ..data.logs import Logs
-from ..envs.registry import GYM_PREFIX
+from ..envs.registry import named_modules
 from ..meta_model import MetaModel
+from ..workers.users_code import code_digest
 from .folder import COLLECTED
 
 
@@ -27,7 +28,10 @@ def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, star
     for part in parts:
         digest.update(part)
     collected = collected_fingerprint(Path(config.data)) if is_collected(config.data) else ""
-    return collected + (digest.hexdigest()[:16] if parts else "")
+    without_helpers, stored = digest.hexdigest()[:16] if parts else "", config.data_fingerprint
+    if stored and stored.rpartition(" ")[2] == without_helpers:  # all that an earlier release recorded
+        return collected + without_helpers
+    return collected + without_helpers + code_digest(*named_modules(config.env, config.method))
 
 
 def collected_fingerprint(data: Path) -> str:
@@ -36,8 +40,8 @@ def collected_fingerprint(data: Path) -> str:
 
 
 def users_package(env: str) -> str:
-    """The top-level module that `module:Class` or `gym/module:ID` names, if any."""
-    return env.removeprefix(GYM_PREFIX).partition(":")[0].partition(".")[0] if ":" in env else ""
+    """The module that `module:Class` or `gym/module:ID` names, if any."""
+    return "".join(named_modules(env))
 
 
 def is_collected(data: str) -> bool:

@@ -1,8 +1,9 @@
 """From a study file to its cells: one checked config each."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 from itertools import product
 from math import prod
@@ -16,6 +17,7 @@ from ..report.study_cells import STUDY_FILE, read_study_file
 from ..run.folder import IDENTITY, resumed, stored_config
 from ..run.sources import run_config
 from ..seeds import seed_for
+from .inputs import inputs_digest
 
 MAX_CELLS = 2000
 # These say where a variant is measured; every other setting tells variants apart.
@@ -34,7 +36,8 @@ class Cell:
     variant: str
     config: Config
     asked: Table
-    """What the study's file asks for, by `section.key`. Defaults are not in it, so a new one renames nothing."""
+    """What the study's file asks for, by `section.key`. Defaults are not in it, so a new one renames nothing.
+    Under `inputs` is a digest of the user's own code and data, if any, so an edit to those does."""
     name: str
     """Of its folder. Cells that ask for the same are one run."""
 
@@ -69,6 +72,7 @@ def read_study(path: Path, out: Path | None = None) -> Study:
         raise MetamodelError(f"{path} asks for {size:,} runs, and a study takes up to {MAX_CELLS:,}; split it")
 
     cells: dict[tuple, Cell] = {}
+    digest = cache(inputs_digest)
     for name, own, grid in zip(names, owns, grids, strict=True):
         shown = [key for key, values in grid.items() if len(values) > 1 or (key in own and not name)]
         # Families and seeds change fastest: neighbours then share no stage, which one would have to wait for.
@@ -76,22 +80,26 @@ def read_study(path: Path, out: Path | None = None) -> Study:
         for values in product(*(grid[key] for key in keys)):
             chosen = dict(zip(keys, values, strict=True))
             config = _config(path, chosen)
-            variant, asked = _variant(name, config, {key: chosen[key] for key in shown}), _asked(config, chosen)
+            variant = _variant(name, config, {key: chosen[key] for key in shown})
+            asked = _asked(config, chosen, digest)
             cell = Cell(variant, config, asked, _run_name(variant, config, asked, begun, out))
             if cells.setdefault((variant, config.env, config.split, config.seed), cell).config != config:
                 raise MetamodelError(f"{path}: two grids with other settings are both called {cell.variant!r}")
     return Study(title, list(cells.values()))
 
 
-def _asked(config: Config, chosen: dict[Key, Any]) -> Table:
+def _asked(config: Config, chosen: dict[Key, Any], digest: Callable[..., str]) -> Table:
     """As JSON has it. Paths are as the file writes them, so that a project can move."""
     asked = {name: setting(config, name) for name in sorted({*IDENTITY, *config.asked})}
+    if inputs := digest(config.env, config.method, config.data, config.start):
+        asked["inputs"] = inputs
     return json.loads(json.dumps(asked | {name: chosen.get((name,), "") for name in ("data", "start")}))
 
 
 def _run_name(variant: str, config: Config, asked: Table, begun: list[Table], out: Path | None) -> str:
+    unrecorded = {key: asked[key] for key in asked.keys() & {"inputs"}}  # by an earlier release
     for cell in begun:
-        if cell["asked"] == asked:
+        if unrecorded | cell["asked"] == asked:
             return cell["run"]
     for cell in begun:
         is_alike = cell["variant"] == variant and all(asked.get(key) == cell["asked"][key] for key in cell["asked"])
