@@ -68,7 +68,8 @@ def _told_apart(split: Split) -> Iterator[tuple[str, float, float]]:
 def _changes_anything(env_id: str, name: str, one: float, other: float) -> bool:
     with _make(env_id, {name: np.array(one)}) as first, _make(env_id, {name: np.array(other)}) as second:
         pairs = zip(_random_steps(first), _random_steps(second), strict=True)
-        return any(np.abs(ours - theirs).max() > 1e-7 for ours, theirs in pairs)
+        differs = any(np.abs(ours - theirs).max() > 1e-7 for ours, theirs in pairs)
+    return differs
 
 
 def _random_steps(env: gym.Env) -> Iterator[np.ndarray]:
