@@ -130,7 +130,7 @@ def test_missing_next_obs_is_never_taken_from_the_next_episode():
     task = walk(14) | {"terminals": flags(3, rows=14), "timeouts": flags(8, rows=14)}
     del task["next_obs"]
     rows = logs_from_arrays([task, task]).task(1)
-    assert rows.reward.tolist() == [0, 1, 2, 4, 5, 6, 7, 9, 10, 11, 12]
+    assert rows.reward.tolist() == [0, 1, 2 + 3, 4, 5, 6, 7, 9, 10, 11, 12]  # the reward that ended it stays
     assert torch.equal(rows.next_obs, rows.obs + 3)
     assert (where(rows.terminated), where(rows.truncated)) == ([2], [6, 10])
 

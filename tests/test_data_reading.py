@@ -14,6 +14,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from metamodel.data.arrays import logs_from_arrays
+from metamodel.data.doubts import ReadingWarning
 from metamodel.data.minari_io import export_minari
 from metamodel.data.reading import read_logs
 from metamodel.errors import MetamodelError
@@ -154,9 +155,9 @@ def test_task_order_goes_by_value_and_not_by_listing(folder, names, monkeypatch)
 @every_layout
 def test_bad_tasks_are_refused_by_name(folder, write):
     with_nan = episodes(10)
-    with_nan["reward"][6] = np.nan
+    with_nan["reward"][3:] = np.nan
     cases = {
-        "holds NaN at row 6": with_nan,
+        "holds NaN at row 3": with_nan,
         "obs has 4 columns, but 3 in": episodes(10, width=4),
         "at least 8 transitions": episodes(7),
     }
@@ -165,6 +166,18 @@ def test_bad_tasks_are_refused_by_name(folder, write):
         write(case / "a", episodes(10))
         write(case / "b", task)
         assert re.match(f"{re.escape(str(case / 'b'))}.*{cause}", refusal(case))
+
+
+@every_layout
+@pytest.mark.parametrize("flaw", [np.nan, 65535])
+def test_one_bad_reading_costs_two_steps_and_ends_no_task(folder, write, flaw):
+    task = episodes(10, 10, 10)
+    task["next_obs"][14, 1] = task["obs"][15, 1] = flaw
+    write(folder / "a", task)
+    with pytest.warns(ReadingWarning, match="[45], column 1"):
+        logs = read_logs(folder, allow_pickle=True)[0]
+    task["truncated"][13] = True
+    assert_holds(logs, [{name: np.delete(column, [14, 15], axis=0) for name, column in task.items()}])
 
 
 @every_layout
@@ -223,12 +236,13 @@ def test_missing_and_mismatched_arrays_are_refused_by_name(folder):
     assert "goal_0.5: missing obs.npy" in refusal(folder)
 
 
-def test_files_without_next_observations_lose_each_episodes_last_row(folder):
+def test_files_without_next_observations_end_each_episode_a_row_sooner(folder):
     task = episodes(10, 4, 10)
     for name in "ab":
         np.savez(folder / name, **{key: array for key, array in d4rl_keys(task).items() if "next" not in key})
     kept = ~(task["terminated"] | task["truncated"])
     expected = {name: (array if name in COLUMNS else np.roll(array, -1))[kept] for name, array in task.items()}
+    expected["reward"][11] = np.float32(task["reward"][12]) + np.float32(task["reward"][13])
     assert_holds(read_logs(folder)[0], [expected, expected])
 
 

@@ -64,7 +64,7 @@ def test_the_episode_is_cut_and_the_place_is_named():
     spoilt["obs"][40, 1] = 65535
     kept, doubts = cleaned(transitions(**spoilt))
     assert kept.truncated.nonzero()[:, 0].tolist() == [38, STEPS - 3]
-    assert doubts == ["log: obs at row 40, column 1: 65535 is a glitch; steps left out for glitches: 2"]
+    assert doubts == ["log: obs at step 40, column 1: 65535 is a glitch; steps left out for glitches: 2"]
 
 
 def beside(*columns):

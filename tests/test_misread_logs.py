@@ -1,11 +1,11 @@
 """Logs whose plain reading would be wrong, and projects that have moved."""
 
 import shutil
-import warnings
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from small_runs import POINT, SIZE, SMALL, command, refusal, results
@@ -14,12 +14,14 @@ from test_data_reading import assert_holds, episodes, split, write_unicorn
 import metamodel
 from metamodel.collect.benchmark import Benchmark
 from metamodel.collect.simulators import Simulators, random_actions
+from metamodel.config import ColumnSettings
 from metamodel.config_files import build_config, read_table
 from metamodel.data.arrays import logs_from_arrays
 from metamodel.data.doubts import ReadingWarning, noting_doubts
 from metamodel.data.logs import Logs
 from metamodel.data.reading import read_logs
 from metamodel.run.agreement import check_agreement
+from metamodel.run.sources import read_own
 
 
 def walk(*lengths, seed=0):
@@ -30,30 +32,62 @@ def walk(*lengths, seed=0):
     return {"observations": obs, "actions": obs, "rewards": obs[:, 0], "terminals": terminals}
 
 
-@pytest.mark.parametrize("lengths", [[20] * 10, [20, 20, 7, 20, 20, 20, 13, 20, 20], [50, 50]])
-def test_resets_are_found_where_nothing_flags_them(lengths):
+@pytest.mark.parametrize("lengths", [[20] * 10, [20, 20, 7, 20, 20, 20, 13, 20, 20], [50, 50], [55, 24, 31, 47]])
+@pytest.mark.parametrize("form", ["arrays", "arrays with next_obs", "tables"])
+def test_resets_are_found_where_nothing_flags_them(lengths, form):
+    tasks, columns = [walk(*lengths, seed=seed) for seed in range(3)], ColumnSettings()
+    if form == "arrays with next_obs":
+        tasks = [{key: x[:-1] for key, x in task.items()} | {"next_obs": task["observations"][1:]} for task in tasks]
+    elif form == "tables":
+        tasks = [pd.DataFrame(np.c_[task["observations"], task["rewards"], task["terminals"]]) for task in tasks]
+        columns = ColumnSettings(("0", "1"), ("2",), terminated="3")
     with noting_doubts() as doubts:
-        logs = logs_from_arrays([walk(*lengths, seed=seed) for seed in range(3)])
+        logs = read_own(tasks, columns, allow_pickle=False).logs
     assert (logs.episodes[1] + 1).tolist() == lengths * 3
-    assert (logs.data.next_obs - logs.data.obs).abs().max() <= 0.1001
-    assert f"data[0] and 2 more: there are no timeouts, and the state leaps every {max(lengths)} steps" in doubts[0]
+    assert int(logs.data.terminated.sum()) == 3 * sum(length < 20 for length in lengths)
+    assert f"data[0]: row {lengths[0] - 1} and 2 more: the state leaps here" in doubts[0]
 
 
-def test_one_long_episode_is_not_cut():
-    with pytest.warns(ReadingWarning, match="any reset that is not flagged"):
-        assert logs_from_arrays([walk(300, seed=seed) for seed in range(20)]).episodes[1].tolist() == [299] * 20
+def bouncing_ball():
+    height, speed, path = 1.0, 0.0, []
+    for _ in range(300):
+        path.append((height, speed))
+        speed = speed - 0.1 if height + 0.01 * speed > 0 else -0.8 * speed
+        height += 0.01 * speed
+    return np.array(path)
 
 
-def test_what_was_read_and_what_float32_loses_reach_the_user_and_the_report(tmp_path):
+ROW = np.arange(300)
+UNBROKEN = {
+    "a walk": walk(300)["observations"],
+    "impacts": bouncing_ball(),
+    "an angle that wraps": ROW % 60 * np.pi / 30,
+    "a set point's steps": np.c_[walk(300)["rewards"], ROW // 50],
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", UNBROKEN)
+def test_one_long_episode_is_not_cut(kind):
+    task = {"obs": UNBROKEN[kind], "action": np.sin(ROW), "terminated": 0 * ROW}
+    assert logs_from_arrays([task]).episodes[1].tolist() == [299]
+
+
+def test_what_was_read_and_what_was_left_out_reach_the_user_and_the_report(tmp_path):
     tasks = [walk(*[20] * 4, seed=seed) | {"timeouts": np.arange(80) % 20 == 19} for seed in range(2)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        logs_from_arrays(tasks)
-    tasks = [task | {"observations": task["observations"] + [0, 5.8e6]} for task in tasks]
-    with pytest.warns(ReadingWarning, match="float32 rounds away much of the change in column 1"):
+    tasks[0]["rewards"] = np.where(np.arange(80) == 18, 65535, tasks[0]["rewards"])
+    with pytest.warns(ReadingWarning, match="reward at step 18: 65535 is a glitch"):
         metamodel.train(tmp_path, data=tasks, quiet=True, **read_table(SMALL))
-    assert "2 tasks, 152 transitions, 8 episodes of 19 to 19 steps, 0 of them" in (tmp_path / "log.txt").read_text()
-    assert "float32 rounds away" in (tmp_path / "report.html").read_text()
+    assert "2 tasks, 151 transitions, 8 episodes of 18 to 19 steps, 0 of them" in (tmp_path / "log.txt").read_text()
+    assert "65535 is a glitch" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.filterwarnings("error")
+def test_changes_that_float32_cannot_hold_are_refused():
+    task = walk(300)
+    assert logs_from_arrays([task | {"observations": task["observations"] * [1, 1e-9] + [5000, 0.1]}]).data.size == 299
+    with pytest.raises(metamodel.MetamodelError, match=r"column 1 lies near 5800000 .* Subtract its offset"):
+        logs_from_arrays([task | {"observations": task["observations"] + [0, 5.8e6]}])
 
 
 def test_macaws_episodes_are_turned_round(tmp_path):

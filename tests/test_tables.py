@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import time
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,8 @@ import torch
 
 from metamodel import MetamodelError
 from metamodel.config import ColumnSettings
-from metamodel.data import table_logs
+from metamodel.data import typed_tables
 from metamodel.data.doubts import noting_doubts
-from metamodel.data.tables import Table
 from metamodel.run.sources import read_own
 
 COLUMNS = ColumnSettings(("yaw_rate", "current_*"), ("wheel",), task="terrain", episode="run", time="time")
@@ -37,9 +37,9 @@ def frame():
     return pd.DataFrame(labels | dict(zip(names, numbers, strict=True)))
 
 
-def saved(text, name="logs.csv"):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_bytes((text if isinstance(text, str) else csv(text)).encode())
+def saved(text, name="logs.csv", encoding="utf-8"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes((text if isinstance(text, str) else csv(text)).encode(encoding))
     return Path(name)
 
 
@@ -79,7 +79,47 @@ def a_file_a_run(frame):
     return {saved(part, f"logs/run {run}.csv").parent for run, part in frame.groupby("run")}.pop()
 
 
+def partitioned(frame):
+    duckdb.connect().from_df(frame).write_parquet("logs", partition_by=["terrain", "run"])
+    return Path("logs")
+
+
+def linked(frame):
+    Path("logs").mkdir()
+    Path("logs/all.csv.gz").symlink_to(compressed(frame).rename("9f86").resolve())
+    Path("logs/again").symlink_to(".")
+    return Path("logs")
+
+
+def dated(spelling):
+    """Across midnight, from the 1st of February to the 2nd."""
+    start = pd.Timestamp("2024-02-01 23:59:58")
+    return lambda f: saved(f.assign(time=(start + pd.to_timedelta(f.time, unit="s")).dt.strftime(spelling)))
+
+
+def below_header(frame, line):
+    return csv(frame).replace("\n", f"\n{line}\n", 1)
+
+
 FORMS = {
+    "decimal commas": lambda frame: saved(csv(frame, sep=";", decimal=",")),
+    "quoted decimal commas": lambda frame: saved(csv(frame, decimal=",")),
+    "a title and comments": lambda frame: saved('"Wheel" test; day 2\n# time, in s\nrate,4\n\n' + csv(frame)),
+    "sep=": lambda frame: saved("sep=|\r\n" + csv(frame, sep="|")),
+    "units": lambda frame: saved(below_header(frame, ",,s,1/s,A,A,m/s")),
+    "a comment among the rows": lambda frame: saved(below_header(frame, "# warm, at last")),
+    "NumPy's spaces": lambda frame: saved("# " + csv(frame, sep=" "), "logs.txt"),
+    "UTF-16": lambda frame: saved(csv(frame, sep="\t"), encoding="utf-16"),
+    "Windows-1252": lambda frame: saved(frame.assign(**{"°C": "tiède"}), encoding="cp1252"),
+    "old line ends": lambda frame: saved(csv(frame, lineterminator="\r").rstrip()),
+    "a note of two lines": lambda frame: saved(frame.assign(note='a bump,\n5" high')),
+    "days first": dated("%d.%m.%Y %H:%M:%S.%f"),
+    "months first": dated("%m/%d/%Y %I:%M:%S.%f %p"),
+    "a clock": lambda frame: saved(frame.assign(time=frame.time.map("10:00:{:05.2f}".format))),
+    "a frame of dates": lambda frame: frame.assign(time=pd.to_datetime(frame.time, unit="s", utc=True)),
+    "a frame of categories and objects": lambda frame: frame.astype({"terrain": "category", "wheel": object}),
+    "partitioned parquet": partitioned,
+    "links": linked,
     "a data frame": lambda frame: frame,
     "parquet": as_parquet,
     "gzip": compressed,
@@ -105,6 +145,88 @@ def test_every_form_gives_the_same_logs(frame, form):
         own = read(FORMS[form](frame))
     assert_holds(own, frame)
     assert own.names == ["ice", "snow"] and not own.logs.has_rewards and doubts == []
+    assert own.time_step == 0.25
+
+
+def test_each_folder_is_a_task_and_one_of_other_tables_is_passed_over(frame):
+    for (terrain, run), part in frame.groupby(["terrain", "run"]):
+        saved(part.drop(columns=["terrain", "run"]), f"logs/{terrain}/{run}.csv")
+    saved("name,mass\nice,3\n", "logs/about.csv")
+    with noting_doubts() as doubts:
+        assert_holds(own := read(Path("logs"), task="", episode=""), frame)
+    assert own.names == ["ice", "snow"] and "about.csv: it has none" in doubts[0]
+
+
+@pytest.mark.parametrize("store", [as_parquet, lambda frame: frame])
+def test_a_column_of_lists_is_as_many_columns(frame, store):
+    lists = frame.assign(**{"observation.state": frame.iloc[:, 3:6].to_numpy().tolist()})
+    assert_holds(own := read(store(lists), obs=("observation.state",)), frame)
+    assert_holds(read(store(lists), own.columns), frame)
+    lists["observation.state"][7].pop()
+    with pytest.raises(MetamodelError, match=r"row 7, column 'observation\.state' holds 2 values"):
+        read(store(lists), obs=("observation.state",))
+
+
+@pytest.mark.parametrize("store", [saved, lambda frame: frame])
+def test_names_that_differ_only_in_case_are_two_columns(frame, store):
+    frame = frame.rename(columns={"yaw_rate": "v", "current_2": "V"})
+    assert read(store(frame), obs=("V",)).logs.data.obs[0].item() == pytest.approx(frame.V[0])
+    with pytest.raises(MetamodelError, match="'v' and 'V' are one column"):
+        read(store(frame.drop(columns="V")), obs=("v", "V"))
+
+
+def test_parquet_keeps_names_that_differ_only_in_case(frame):
+    whole = as_parquet(frame.rename(columns={"yaw_rate": "volts", "current_2": "QQQQQ"})).read_bytes()
+    Path("logs.parquet").write_bytes(whole.replace(b"QQQQQ", b"VOLTS"))  # DuckDB would not write both
+    assert read(Path("logs.parquet"), obs=("VOLTS",)).logs.data.obs[0].item() == pytest.approx(frame.current_2[0])
+
+
+def test_a_frames_late_fraction_is_not_rounded(frame):
+    long = pd.concat([frame.assign(run=frame.run + 2 * copy, wheel=1) for copy in range(100)], ignore_index=True)
+    assert 0.5 in read(with_cell(long, 4321, "wheel", 0.5)).logs.data.action
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="sets the time zone")
+def test_a_time_with_no_zone_ignores_the_machines_daylight_saving(frame):
+    hourly = frame.assign(time=pd.Timestamp("2024-11-02 22:00") + pd.to_timedelta(4 * frame.time, unit="h"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+        time.tzset()
+        own = read(saved(hourly))
+    time.tzset()
+    assert_holds(own, frame)
+
+
+@pytest.mark.parametrize(("written", "mark"), [("1,234.5", "."), ("1.234,5", ","), ("1 234,5", ",")])
+def test_thousands_may_be_marked(frame, written, mark):
+    rows = read(saved(csv(frame.assign(wheel=written), sep=";", decimal=mark))).logs.data
+    assert rows.action.unique().tolist() == [1234.5]
+
+
+def with_line(frame, row, line):
+    lines = csv(frame).splitlines(keepends=True)
+    return "".join([*lines[: row + 1], line, *lines[row + 1 :]])
+
+
+@pytest.mark.parametrize(
+    ("change", "lost", "said"),
+    [
+        (lambda f: with_cell(f, 4, "current_2", "n/a"), [3, 4], "row 6, column 'current_2': a value is missing"),
+        (lambda f: with_cell(f, 4, "run", None), [3, 4], "row 6, column 'run'"),
+        (lambda f: with_cell(f, 4, "wheel", 1e39), [4], "row 6, column 'wheel'"),
+        (lambda f: with_cell(f, 4, "yaw_rate", 65535), [3, 4], "row 6, column 'yaw_rate': 65535 is a glitch"),
+        (lambda f: csv(f)[:-15], [43], "row 49: an incomplete last line"),
+        (lambda f: csv(f)[:-4], [43], "row 49: an incomplete last line"),
+        (lambda f: csv(f) + "\0" * 200_000, [], "row 50: a line is overwritten"),
+        (lambda f: with_line(f, STEPS, "ice,0,3\n\ufeff" + csv(f[:0])), [], "row 15: the header is repeated"),
+        (lambda f: f.loc[f.index.repeat(2)], [], "row 3 and 1 more: a row that repeats"),
+    ],
+)
+def test_a_flaw_costs_only_its_rows(frame, change, lost, said):
+    with noting_doubts() as doubts:
+        rows = read(saved(change(frame))).logs.data
+    clean = read(frame).logs.data.rows(~np.isin(range(44), lost))
+    assert all(map(torch.equal, rows[:4], clean[:4])) and said in doubts[0]
 
 
 def test_without_a_task_column_each_table_is_a_task(frame):
@@ -133,11 +255,20 @@ def test_a_gap_or_a_reset_in_time_ends_an_episode(frame):
     ]
 
 
-@pytest.mark.filterwarnings("ignore::metamodel.data.doubts.ReadingWarning")
+def test_jitter_in_time_is_no_other_rate(frame):
+    jitter = np.random.default_rng(0).uniform(-0.05, 0.05, len(frame))
+    assert_holds(read(frame.assign(time=frame.time + jitter)), frame)
+
+
+def test_a_sparse_reward_in_an_episodes_last_row_is_kept(frame):
+    rows = read(frame.assign(pay=10 * (frame.index == STEPS - 1)), reward="pay").logs.data
+    assert rows.reward.sum() == rows.reward[STEPS - 2] == 10
+
+
 def test_rewards_belong_to_their_rows_action_and_a_termination_to_the_last_step(frame):
     frame = frame.assign(**{"pay [0]": np.arange(len(frame)), "fell": frame.index == STEPS - 1})
     rows = read(saved(frame), reward="pay [0]", terminated="fell", episode="").logs.data
-    assert rows.reward[:STEPS].tolist() == [*range(STEPS - 1), STEPS]
+    assert rows.reward[:STEPS].tolist() == [*range(STEPS - 2), (STEPS - 2) + (STEPS - 1), STEPS]
     assert rows.terminated.nonzero().tolist() == [[STEPS - 2]]
 
 
@@ -149,19 +280,26 @@ def with_summary(frame, how):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda f: with_cell(f, 4, "current_2", "n/a"), "logs.csv: row 6, column 'current_2' holds 'n/a'"),
-        (lambda f: with_cell(f, 4, "wheel", None), "logs.csv: row 6, column 'wheel' is empty"),
-        (lambda f: with_cell(f, 4, "wheel", 1e39), "row 6, column 'wheel' holds '1e+39'"),
-        (lambda f: with_cell(f, 4, "run", None), "row 6, column 'run' is empty"),
+        (lambda f: with_cell(f, 4, "current_2", "y"), "logs.csv: row 6, column 'current_2' holds 'y'"),
+        (lambda f: with_cell(f, 4, "wheel", "true"), "row 6, column 'wheel' holds 'true'"),
+        (lambda f: with_cell(f, 4, "wheel", "1_0"), "row 6, column 'wheel' holds '1_0'"),
+        (lambda f: with_cell(f, 4, "wheel", "1,234"), "row 6, column 'wheel' holds '1,234'"),
+        (lambda f: with_cell(f, 4, "time", "noon"), "row 6, column 'time' holds 'noon'"),
+        (lambda f: with_cell(f, slice(4, None), "yaw_rate", None), "row 6, column 'yaw_rate' has no value"),
+        (lambda f: f.assign(yaw_rate=f.yaw_rate / 10 + 5.8e6), "column 'yaw_rate' lies near 5800000"),
+        (lambda f: with_line(f, 4, "ice,0,1,2,3,4\n"), "row 6 has fewer cells"),
+        (lambda f: csv(f).replace("time", "time,mode"), "row 2 has fewer cells"),
+        (lambda f: csv(f).replace("snow", '"snow', 1), "row 26 has a stray quote"),
+        (lambda f: csv(f.assign(note=f.index)).replace(",6\n", ',"6\n').replace(",7\n", ',7"\n'), "row 8 has a stray"),
+        (lambda f: f.assign(time=f.time.where(f.terrain == "ice", 4 * f.time)), "is 1 from logs.csv: row 26, but 0.25"),
+        (lambda f: f.assign(time=f.time.where(f.index < 36, f.time / 2)), "different rates"),
         (lambda f: with_cell(f, 4, "terrain", "ic"), "row 6 starts the task 'ic', which has only that row"),
         (lambda f: with_cell(f, slice(STEPS - 1), "terrain", "Ice"), "the task 'ice', which looks like 'Ice'"),
-        (lambda f: csv(f, sep=";", decimal=","), "row 2, column 'yaw_rate' holds '0,126'"),
         (lambda f: csv(f).replace("0.126", "0,126"), "row 2 has more cells than"),
-        (lambda f: csv(pd.concat([f] * 500)) + "ice,0,9,1,2,3,4,5\n", "row 24002 has more cells than"),
+        (lambda f: csv(pd.concat([f] * 10)) + "ice,0,9,1,2,3,4,5\n", "row 482 has more cells than"),
         (lambda f: with_summary(f, "sum"), "row 50 holds the totals"),
         (lambda f: with_summary(f, "mean"), "row 50 holds the averages"),
         (lambda f: pd.concat([with_summary(f[:STEPS], "sum"), f[STEPS:]]), "row 14 holds the totals"),
-        (lambda f: "Our report\n" + csv(f), "which must hold the column names, has 'Our report'"),
         (lambda f: f.rename(columns={"current_2": "Yaw Rate", "yaw_rate": "YawRate"}), "4 and 5 are both called"),
         (lambda f: f[::-1], "'time' does not rise"),
         (lambda f: f[:0], "has no rows of data"),
@@ -185,14 +323,29 @@ def test_without_columns_a_section_is_suggested_that_can_be_used(frame):
     assert_holds(read(path, ColumnSettings(**tomllib.loads(str(error.value).split("\n\n")[1])["columns"])), frame)
 
 
-def test_too_large_a_table_is_refused_before_it_is_read(frame, monkeypatch):
+def test_a_bad_checksum_is_refused(frame):
+    content = bytearray(compressed(frame).read_bytes())
+    content[-6] ^= 1
+    Path("logs.csv.gz").write_bytes(content)
+    with pytest.raises(MetamodelError, match="CRC check failed"):
+        read(Path("logs.csv.gz"))
+
+
+def test_thousands_of_columns_are_read_or_briefly_described():
+    wide = pd.DataFrame(np.eye(10, 3000, dtype=int), columns=["u", *(f"x{index}" for index in range(2999))])
+    assert read(saved(wide), ColumnSettings(("x*",), ("u",))).logs.widths == (2999, 1)
+    with pytest.raises(MetamodelError, match=r'(?s)and 2,960 more.*obs = \["x\*"\]'):
+        read(Path("logs.csv"), ColumnSettings())
+
+
+@pytest.mark.parametrize("store", [saved, as_parquet])
+def test_too_large_a_table_is_refused_before_its_cells_are_read(frame, monkeypatch, store):
     monkeypatch.setattr("metamodel.data.arrays.MAX_NUMBERS", 100)
-    monkeypatch.setattr(table_logs, "MAX_NUMBERS", 100)
-    monkeypatch.setattr(Table, "read", lambda *_: pytest.fail("it was read"))
+    monkeypatch.setattr("metamodel.data.tables.numbers", lambda *_: pytest.fail("it was read"))
     with pytest.raises(MetamodelError, match="too large"):
-        read(saved(frame))
+        read(store(frame))
 
 
-def test_no_extension_is_ever_fetched_or_loaded(frame):
+def test_no_extension_is_ever_fetched_or_loaded():
     query = "select value from duckdb_settings() where name like 'auto%_known_extensions'"
-    assert Table.open(saved(frame)).cells.query("cells", query).fetchall() == [("false",)] * 2
+    assert typed_tables._database().cursor().execute(query).fetchall() == [("false",)] * 2

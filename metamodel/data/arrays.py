@@ -1,6 +1,7 @@
 """Turn a user's arrays into checked transitions."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers
-from .doubts import check_rounding, doubt, in_time_order, unflagged_time_limits
+from .doubts import check_rounding, doubt, in_time_order
+from .glitches import array_place, without_glitches, without_rows
 from .logs import Logs, Transitions
+from .steps import Columns, known_steps, with_flags
 
 Array = ArrayLike | torch.Tensor
 
@@ -39,15 +42,17 @@ def as_transitions(
     terminated: Array | None = None,
     truncated: Array | None = None,
     exogenous: Array | None = None,
+    logged: bool = False,
 ) -> Transitions:
     """Checked float32 rows on the CPU, which may share memory with the arguments.
 
     Without `truncated`, an episode also ends wherever `next_obs` is not the following row's `obs`.
     Without `reward`, it is 0. `exogenous` [rows, k] is appended to `obs`, and the following row's to `next_obs`.
+    `logged` rows may hold a few values that are not finite, which `without_flaws` is to take out.
     """
     given = dict(zip(SPELLINGS, (obs, action, reward, next_obs, terminated, truncated, exogenous), strict=True))
     absent = [name for name in ("reward", "terminated", "truncated", "exogenous") if given[name] is None]
-    return _transitions(source, _columns(source, given, {name: name for name in given if name not in absent}))
+    return transitions_of(_columns(source, given, {name: name for name in given if name not in absent}, logged))
 
 
 def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
@@ -65,12 +70,7 @@ def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
     checked = [(f"data[{index}]", from_named(f"data[{index}]", task)) for index, task in enumerate(tasks)]
     check_size("the data", sum(column.numel() for _, task in checked for column in task[:4]))
     shapes = {f"data[{index}]": np.shape(task.get("exogenous", ())) for index, task in enumerate(tasks)}
-    return gather(checked, sum(task.size for _, task in checked), exogenous_width(shapes))
-
-
-def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
-    """[rows] whether the log goes on from another state than this row reached, or not at all."""
-    return np.append((next_obs[:-1] != obs[1:]).any(axis=1), True)
+    return without_flaws(gather(checked, sum(task.size for _, task in checked), exogenous_width(shapes)), [*shapes])
 
 
 def find_keys(source: str, keys: Collection[str]) -> dict[str, str]:
@@ -91,18 +91,51 @@ def find_keys(source: str, keys: Collection[str]) -> dict[str, str]:
     return found
 
 
-def from_named(source: str, arrays: Mapping[str, Any], suffix: str = "") -> Transitions:
-    """One task from arrays under any known spelling. Only those arrays are fetched from the mapping."""
-    columns = _columns(source, arrays, find_keys(source, arrays), suffix)
-    return _transitions(source, (in_time_order if "next_obs" in columns else _with_next_obs)(source, columns))
+def named_columns(source: str, arrays: Mapping[str, Any], suffix: str = "") -> Columns:
+    """Of one task's log, from arrays under any known spelling. Only those arrays are fetched from the mapping."""
+    columns = _columns(source, arrays, find_keys(source, arrays), logged=True, suffix=suffix)
+    return in_time_order(source, columns) if "next_obs" in columns else columns
+
+
+def from_named(source: str, arrays: Mapping[str, Any]) -> Transitions:
+    """One task's steps. Its resets are looked for, unless it has a time limit's flag or a jump to show them."""
+    columns = with_flags(named_columns(source, arrays))
+    steps = known_steps(columns, lambda row: f"{source}: row {row}", marked=columns["truncated"][:-1].any())
+    if not len(steps["obs"]):
+        raise MetamodelError(f"{source}: next_obs is missing, and cannot be rebuilt because every row ends an episode")
+    return transitions_of(steps)
+
+
+def transitions_of(columns: Columns) -> Transitions:
+    """With the exogenous inputs after the observations."""
+    columns = with_flags(columns)
+    columns.setdefault("reward", np.zeros(len(columns["obs"]), np.float32))
+    if (inputs := columns.pop("exogenous", None)) is not None:
+        goes_on = ~(columns["terminated"] | columns["truncated"])
+        columns["obs"] = np.hstack([columns["obs"], inputs])
+        columns["next_obs"] = np.hstack([columns["next_obs"], inputs[np.arange(len(inputs)) + goes_on]])
+    return Transitions(**{name: torch.from_numpy(column) for name, column in columns.items()})
+
+
+def without_flaws(logs: Logs, sources: Sequence[str]) -> Logs:
+    """Less the steps that hold NaN, an infinity or a glitch. The rest move up within the logs' own memory."""
+    offsets = [0]
+    for source, task in zip(sources, logs.tasks(), strict=True):
+        finite = torch.stack([column.reshape(task.size, -1).isfinite().all(1) for column in task[:4]]).all(0)
+        place = partial(array_place, source, rows=finite.nonzero()[:, 0])
+        kept = without_glitches(source, task if finite.all() else without_rows(task, ~finite), place)
+        _check_length(source, kept)
+        offsets.append(offsets[-1] + kept.size)
+        for whole, part in zip(logs.data, kept, strict=True):
+            whole.numpy()[offsets[-2] : offsets[-1]] = part.numpy()  # NumPy copes with the overlap
+    return Logs(logs.data.rows(slice(offsets[-1])), torch.tensor(offsets), logs.exogenous)
 
 
 def gather(tasks: Iterable[tuple[str, Transitions]], most_rows: int, exogenous: int = 0) -> Logs:
     """Copies (source, task) pairs into one allocation as they come, so that the data is never held twice."""
     offsets = [0]
     for source, task in tasks:
-        if task.size < MIN_ROWS:
-            raise MetamodelError(f"{source}: a task needs at least {MIN_ROWS} transitions, and this has {task.size}")
+        _check_length(source, task)
         if len(offsets) == 1:
             first = source
             data = Transitions(*(column.new_empty(most_rows, *column.shape[1:]) for column in task))
@@ -146,77 +179,51 @@ def check_size(source: str, numbers: int, at_least: bool = False) -> None:
         )
 
 
-def _transitions(source: str, columns: dict[str, np.ndarray]) -> Transitions:
-    if columns["obs"].shape != columns["next_obs"].shape:
-        raise MetamodelError(
-            f"{source}: obs has {columns['obs'].shape[1]} columns, but next_obs has {columns['next_obs'].shape[1]}"
-        )
-    columns.setdefault("reward", np.zeros(len(columns["obs"]), np.float32))
-    ended = columns.setdefault("terminated", np.zeros(len(columns["obs"]), bool))
-    if "truncated" not in columns:
-        columns["truncated"] = jumps(columns["obs"], columns["next_obs"])
-    columns["truncated"] = np.append(columns["truncated"][:-1], True) & ~ended
-    if (inputs := columns.pop("exogenous", None)) is not None:
-        goes_on = ~(ended | columns["truncated"])
-        columns["obs"] = np.hstack([columns["obs"], inputs])
-        columns["next_obs"] = np.hstack([columns["next_obs"], inputs[np.arange(len(inputs)) + goes_on]])
-    return Transitions(**{name: torch.from_numpy(column) for name, column in columns.items()})
-
-
-def _with_next_obs(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """An episode's last row has no known outcome: it is dropped, and the row before it takes over its flags."""
-    unset = np.zeros(len(columns["obs"]), bool)
-    terminated = columns.get("terminated", unset)
-    has_limits = columns.get("truncated", unset).any()
-    last = terminated | (
-        columns["truncated"] if has_limits else unflagged_time_limits(source, columns["obs"], terminated)
-    )
-    last[-1] = True
-    kept = np.flatnonzero(~last)
-    if not len(kept):
-        raise MetamodelError(f"{source}: next_obs is missing, and cannot be rebuilt because every row ends an episode")
-    if terminated.any() and "reward" in columns:
-        doubt(source, "without next_obs, the last row of each episode is dropped, with the reward that ended it")
-    following = {"next_obs": columns["obs"], "terminated": terminated, "truncated": last}
-    return {name: columns[name][kept] for name in ("obs", "action", "reward", "exogenous") if name in columns} | {
-        name: column[kept + 1] for name, column in following.items()
-    }
+def _check_length(source: str, task: Transitions) -> None:
+    if task.size < MIN_ROWS:
+        raise MetamodelError(f"{source}: a task needs at least {MIN_ROWS} transitions, and this has {task.size}")
 
 
 def _columns(
-    source: str, arrays: Mapping[str, Any], keys: Mapping[str, str], suffix: str = ""
-) -> dict[str, np.ndarray]:
+    source: str, arrays: Mapping[str, Any], keys: Mapping[str, str], logged: bool, suffix: str = ""
+) -> Columns:
     """Columns of equal length. Messages use the keys as the user spelled them, with `suffix` if they are files."""
-    columns = {name: _column(f"{source}: {key}{suffix}", name, arrays[key]) for name, key in keys.items()}
+    columns = {name: _column(f"{source}: {key}{suffix}", name, arrays[key], logged) for name, key in keys.items()}
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{keys[name]} has {len(column)}" for name, column in columns.items())
         raise MetamodelError(f"{source}: the arrays must have the same number of rows, but {lengths}")
+    widths = [columns[name].shape[1] for name in ("obs", "next_obs") if name in columns]
+    if widths[0] != widths[-1]:
+        raise MetamodelError(f"{source}: obs has {widths[0]} columns, but next_obs has {widths[-1]}")
     return columns
 
 
-def _column(label: str, name: str, values: Array) -> np.ndarray:
+def _column(label: str, name: str, values: Array, logged: bool) -> np.ndarray:
     array = real_numbers(label, values)
     if not array.size:
         raise MetamodelError(f"{label} is empty (shape {list(array.shape)})")
     if name in ("obs", "action", "next_obs", "exogenous"):
         if array.ndim not in (1, 2):
             raise MetamodelError(f"{label} must have shape [rows, columns], not {list(array.shape)}")
-        return _finite_float32(label, array.reshape(len(array), -1))
+        return _float32(label, array.reshape(len(array), -1), logged)
     if not array.ndim or array.shape[1:] not in ((), (1,)):
         raise MetamodelError(f"{label} must have shape [rows] or [rows, 1], not {list(array.shape)}")
-    return (_finite_float32 if name == "reward" else _flags)(label, array.reshape(-1))
+    return _float32(label, array.reshape(-1), logged) if name == "reward" else _flags(label, array.reshape(-1))
 
 
-def _finite_float32(label: str, array: np.ndarray) -> np.ndarray:
+def _float32(label: str, array: np.ndarray, logged: bool) -> np.ndarray:
     with np.errstate(over="ignore"):
         cast = np.require(array, np.float32, ["C", "A", "W"])
-    if not np.isfinite(cast).all():
-        place = np.unravel_index(np.isfinite(cast).argmin(), cast.shape)
+    if not (finite := np.isfinite(cast)).all():
+        place = np.unravel_index(finite.argmin(), cast.shape)
         value = array[place]
         cause = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large for float32,"
-        where = ", column ".join(map(str, place))
-        raise MetamodelError(f"{label} holds {cause} at row {where}")
-    check_rounding(label, array, cast)
+        flaw = f"{label} holds {cause} at row {', column '.join(map(str, place))}"
+        if not logged or finite.reshape(len(cast), -1).all(1).mean() < 0.5:
+            raise MetamodelError(flaw)
+        doubt(flaw, "steps that hold such a value are left out")
+    if logged:
+        check_rounding(label, array)
     return cast
 
 

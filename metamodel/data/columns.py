@@ -3,56 +3,108 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from ..config import ColumnSettings
 from ..errors import MetamodelError
 from .stored import natural_order
+from .tables import Table
 
 # What the columns of each role are often called, for the section that is suggested.
 USUAL_NAMES = {
-    "action": r"(actions?|act|a|u|cmd|commands?|controls?|ctrl)(_.*|\d+)?",
+    "action": r"(actions?|act|a|u|cmd|commands?|controls?|ctrl)(_.*|\d+|\*)?",
     "task": r"task(_id|_name)?",
     "episode": r"(episode|run|trial|trajectory)(_id|_index)?",
     "reward": r"rewards?",
     "terminated": r"terminated|terminals?",
     "time": r"t|time(_?stamp|_s)?",
 }
+LISTS = ("obs", "action", "exogenous")  # the other roles have one column each
+LISTED = 40  # names, at most, in a message
+ITEM = re.compile(r"\[\d+\]$")  # of a column of lists
+
+
+class Headers:
+    """A table's column names, indexed by each of the ways in which one may be asked for."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._words = {place: _words(name) for place, name in enumerate(names) if name}
+        self._exact: dict[str, list[int]] = {}
+        self._loose: dict[str, list[int]] = {}
+        self._items: dict[str, list[int]] = {}
+        for place, words in self._words.items():
+            self._exact.setdefault(names[place], []).append(place)
+            self._loose.setdefault(words.replace("_", ""), []).append(place)
+            if ITEM.search(names[place]):
+                self._items.setdefault(ITEM.sub("", names[place]), []).append(place)
+
+    def called(self, name: str) -> list[int]:
+        """The places of that very name, or else of its other spellings."""
+        return self._exact.get(name) or self._loose.get(_words(name).replace("_", ""), [])
+
+    def matching(self, name: str) -> list[int]:
+        """A name is tried as it stands before it is taken as a pattern, since `q[0]` could be either.
+
+        A pattern's matches are sorted by name, so that the order of a table's columns does not matter.
+        """
+        if found := self.called(name) or self._items.get(name, []):
+            return found
+        pattern = _words(name)
+        if not any(sign in pattern for sign in "*?["):
+            return []
+        found = [place for place, words in self._words.items() if fnmatchcase(words, pattern)]
+        return sorted(found, key=lambda place: (_order(self.names[place]), self.names[place]))
+
+    def has_any(self, names: Sequence[str]) -> bool:
+        return any(map(self.matching, names))
+
+    def count_named(self, columns: ColumnSettings) -> int:
+        return sum(bool(self.matching(name)) for _, name in _asked(columns))
 
 
 def find_columns(source: str, headers: Sequence[str], columns: ColumnSettings) -> dict[str, list[int]]:
     """The places among `headers` of each role that `columns` names."""
     if not (columns.obs and columns.action):
         raise unnamed_columns(source, headers)
-    places: dict[str, list[int]] = {}
-    for role, names in asdict(columns).items():
-        for name in [names] * bool(names) if isinstance(names, str) else names:
-            found = _matches(source, headers, name)
-            if not found:
-                raise MetamodelError(f"{source} has no column {name!r}, which columns.{role} names. {_listed(headers)}")
-            if len(found) > 1 and isinstance(names, str):
-                raise MetamodelError(f"{source}: columns.{role} is one column, but {name!r} matches {len(found)}")
-            places[role] = list(dict.fromkeys(places.get(role, []) + found))
+    index = Headers(headers)
+    places: dict[str, dict[int, None]] = {}
     roles: dict[int, str] = {}
-    for role, found in places.items():
+    spellings: dict[int, str] = {}
+    for role, name in _asked(columns):
+        found = index.matching(name)
+        if not found:
+            raise MetamodelError(f"{source} has no column {name!r}, which columns.{role} names. {_listed(headers)}")
+        for each in (name, *(headers[place] for place in found)):
+            if len(twins := index.called(each)) > 1:
+                raise MetamodelError(f"{source}: columns {twins[0] + 1} and {twins[1] + 1} are both called {each!r}")
+        if len(found) > 1 and role not in LISTS:
+            raise MetamodelError(f"{source}: columns.{role} is one column, but {name!r} matches {len(found)}")
+        if index.called(name) and (other := spellings.setdefault(found[0], name)) != name and role != "reward":
+            raise MetamodelError(f"{source}: {other!r} and {name!r} are one column, {headers[found[0]]!r}")
         for place in found:
             # A reward may well be one of the observed quantities, such as a speed.
             if roles.setdefault(place, role) != role and (roles[place], role) != ("obs", "reward"):
                 raise MetamodelError(f"{source}: {headers[place]!r} is in columns.{roles[place]} and in columns.{role}")
-    return places
+        places.setdefault(role, {}).update(dict.fromkeys(found))
+    return {role: list(found) for role, found in places.items()}
 
 
-def spelled_out(headers: Sequence[str], places: dict[str, list[int]]) -> ColumnSettings:
-    """With the table's own names in place of patterns."""
-    names = {role: tuple(headers[place] for place in found) for role, found in places.items()}
-    single = {role: found[0] for role, found in names.items() if role not in ("obs", "action", "exogenous")}
+def spelled_out(tables: Sequence[Table], columns: ColumnSettings) -> ColumnSettings:
+    """With the first table's own names in place of patterns. The others must have the same columns."""
+    first = tables[0]
+    places = find_columns(first.source, first.headers, columns)
+    unused = {*first.headers} - {first.headers[place] for found in places.values() for place in found}
+    for table in tables[1:]:
+        own = [place for found in find_columns(table.source, table.headers, columns).values() for place in found]
+        if len(own) != (expected := sum(map(len, places.values()))):
+            raise MetamodelError(f"[columns] matches {len(own)} columns of {table.source}, but {expected} of the first")
+        if mistaken := [table.headers[place] for place in own if table.headers[place] in unused]:
+            raise MetamodelError(f"{table.source}: [columns] matches {mistaken[0]!r}, but not in {first.source}")
+    names = {role: tuple(first.headers[place] for place in found) for role, found in places.items()}
+    single = {role: found[0] for role, found in names.items() if role not in LISTS}
     return ColumnSettings(names["obs"], names["action"], names.get("exogenous", ()), **single)
-
-
-def has_column(headers: Sequence[str], name: str) -> bool:
-    return _letters(name) in map(_letters, headers)
 
 
 def unnamed_columns(source: str, headers: Sequence[str]) -> MetamodelError:
@@ -62,32 +114,24 @@ def unnamed_columns(source: str, headers: Sequence[str]) -> MetamodelError:
     )
 
 
+def _asked(columns: ColumnSettings) -> Iterator[tuple[str, str]]:
+    """(role, name or pattern)"""
+    for role, names in vars(columns).items():
+        yield from ((role, name) for name in (names if role in LISTS else [names]) if name)
+
+
 def _suggested_section(headers: Sequence[str]) -> str:
-    left, lines = [header for header in headers if header], []
+    left, lines = list(dict.fromkeys(ITEM.sub("", header) for header in headers if header)), []
+    if len(left) > LISTED:
+        left = list(dict.fromkeys(re.sub(r"\d+", "*", header) for header in left))[:LISTED]
     for role, usual in USUAL_NAMES.items():
         found = [header for header in left if re.fullmatch(usual, _words(header))][: None if role == "action" else 1]
         left = [header for header in left if header not in found]
         lines.append(f"{role} = {_toml(found if role == 'action' else ''.join(found))}")
     lines[0] += '  # move the actions here from obs; patterns such as "motor_*" will do'
-    lines[1] += "  # if empty, each file is a task; the rest are optional too"
+    lines[1] += "  # if empty, each file or folder is a task; the rest are optional too"
     lines.insert(1, "exogenous = []  # move here what is measured, but neither set nor predicted, such as the weather")
     return "\n".join(["[columns]", f"obs = {_toml(left)}", *lines])
-
-
-def _matches(source: str, headers: Sequence[str], name: str) -> list[int]:
-    """A name is tried as it stands before it is taken as a pattern, since `q[0]` could be either.
-
-    A pattern's matches are sorted by name, so that the order of a table's columns does not matter.
-    """
-    named = {place: header for place, header in enumerate(headers) if header}
-    for spelling in (str, _letters):
-        found = [place for place, header in named.items() if spelling(header) == spelling(name)]
-        if len(found) > 1:
-            raise MetamodelError(f"{source}: columns {found[0] + 1} and {found[1] + 1} are both called {name!r}")
-        if found:
-            return found
-    found = [place for place, header in named.items() if fnmatchcase(_words(header), _words(name))]
-    return [_matches(source, headers, each)[0] for each in sorted((named[place] for place in found), key=_order)]
 
 
 def _order(header: str) -> tuple:
@@ -100,13 +144,10 @@ def _words(name: str) -> str:
     return re.sub(r"[\s_]+|(?<=[a-z])(?=[A-Z][a-z])", "_", name).casefold()
 
 
-def _letters(name: str) -> str:
-    return _words(name).replace("_", "")
-
-
 def _listed(headers: Sequence[str]) -> str:
-    found = ", ".join(repr(header[:60]) for header in headers if header)
-    return f"Its first row, which must hold the column names, has {found or 'none'}"
+    names = [repr(header[:60]) for header in headers if header]
+    more = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
+    return f"Its columns are called {', '.join(names[:LISTED]) or 'nothing'}{more}"
 
 
 def _toml(value: str | list[str]) -> str:

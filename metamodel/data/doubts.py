@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from ..errors import MetamodelError
 from .logs import Logs
 
 CHECKED_ROWS = 10_000
@@ -51,15 +52,21 @@ def summary(logs: Logs) -> str:
     return "; ".join(parts)
 
 
-def check_rounding(label: str, given: np.ndarray, rounded: np.ndarray, names: Sequence[str] = ()) -> None:
+def check_rounding(label: str, given: np.ndarray, names: Sequence[str] = ()) -> None:
     """A large offset, as on a map's grid or a clock, leaves float32 too few digits for the changes."""
-    if given.dtype.itemsize < 4 or given.dtype == np.float32 or len(given) < 2:
+    if given.dtype.itemsize < 4 or given.dtype == np.float32:
         return
-    given, rounded = (x[:CHECKED_ROWS].reshape(len(x[:CHECKED_ROWS]), -1).astype(float) for x in (given, rounded))
-    change = np.quantile(np.abs(np.diff(given, axis=0)), 0.9, axis=0)
-    for column in np.flatnonzero((np.abs(rounded - given).max(0) > 0.1 * change) & (change > 0)).tolist():
-        name = names[column] if names else column
-        doubt(label, f"float32 rounds away much of the change in column {name}; subtract its offset first")
+    given = given.reshape(len(given), -1)[:CHECKED_ROWS].astype(float)
+    given = given[(abs(given) <= np.finfo(np.float32).max).all(1)]
+    if len(given) < 2:
+        return
+    error, change = np.median(abs(given.astype(np.float32) - given), axis=0), abs(np.diff(given, axis=0)).mean(0)
+    # Below the last bound, what is lost is the jitter of a column that stands still.
+    for column in np.flatnonzero((error > 0.05 * change) & (change > 0) & (error > 1e-4)).tolist():
+        raise MetamodelError(
+            f"{label}: column {names[column] if names else column} lies near {given[0, column]:.7g} and changes by "
+            f"{change[column]:.2g} a step, which float32 cannot hold. Subtract its offset first"
+        )
 
 
 def check_episodes(source: str, logs: Logs) -> None:
@@ -77,8 +84,6 @@ def check_episodes(source: str, logs: Logs) -> None:
 def in_time_order(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """MACAW's buffers, among others, store each episode from its last step to its first."""
     obs, next_obs = columns["obs"], columns["next_obs"]
-    if obs.shape != next_obs.shape:
-        return columns
     forward, backward = (next_obs[:-1] == obs[1:]).all(1), (next_obs[1:] == obs[:-1]).all(1)
     if backward.sum() <= max(2 * forward.sum(), len(obs) / 2):
         return columns
@@ -86,25 +91,3 @@ def in_time_order(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.n
     episodes = np.split(np.arange(len(obs)), np.flatnonzero(~backward) + 1)
     order = np.concatenate([rows[::-1] for rows in episodes])
     return {name: column[order] for name, column in columns.items()}
-
-
-def unflagged_time_limits(source: str, obs: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-    """[rows] where the observation leaps every so many steps since the last termination, as at a reset."""
-    rows, change = np.arange(len(obs) - 1), np.abs(np.diff(obs, axis=0))
-    age = rows - np.maximum.accumulate(np.append(0, np.where(terminated[:-1], rows + 1, 0)))[:-1] + 1
-    goes_on = ~terminated[:-1]
-    if goes_on.any():
-        leap = (change / (change[goes_on].mean(0) + 1e-30)).sum(1) * goes_on
-        ages = age[np.argsort(leap)[-5:]]
-        for limit in sorted({n for top in ages for n in np.flatnonzero(top % np.arange(1, top + 1) == 0) + 1} - {1}):
-            ends = (age % limit == 0) & goes_on
-            others = leap[goes_on & ~ends]
-            # One leap alone has to stand clear of all others: any log has a largest step.
-            bar = np.quantile(others, 0.99) if ends.sum() > 2 else 2 * others.max(initial=0)
-            if len(others) and ends.any() and (leap[ends] > bar).mean() >= 0.75:
-                doubt(
-                    source, f"there are no timeouts, and the state leaps every {limit} steps: taken as the time limit"
-                )
-                return np.append(ends, True)
-    doubt(source, "with neither next_obs nor timeouts, any reset that is not flagged as terminal is learned as a step")
-    return np.zeros(len(obs), bool)

@@ -58,4 +58,4 @@ def _episode(path: Path) -> Transitions:
     with blaming(path):
         rows = np.load(path, allow_pickle=True)
     obs, action, reward, next_obs = (rows[:, column].tolist() for column in range(4))
-    return as_transitions(str(path), obs, action, reward, next_obs, truncated=np.zeros(len(rows), bool))
+    return as_transitions(str(path), obs, action, reward, next_obs, truncated=np.zeros(len(rows), bool), logged=True)

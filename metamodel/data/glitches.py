@@ -45,7 +45,7 @@ def without_glitches(source: str, rows: Transitions, place: Callable[[Glitch], s
     dropped = torch.zeros_like(rows.terminated)
     dropped[[glitch.row for glitch in glitches]] = True
     first = min(glitches, key=lambda glitch: (glitch.field == "next_obs", glitch.row))
-    where = place(first) if place else f"{source}: {_cell(first)}"
+    where = place(first) if place else array_place(source, first)
     doubt(where, f"{first.value:g} is a glitch; steps left out for glitches: {int(dropped.sum()):,}")
     return without_rows(rows, dropped)
 
@@ -57,9 +57,10 @@ def without_rows(rows: Transitions, dropped: torch.Tensor) -> Transitions:
     return rows._replace(truncated=rows.truncated | cut).rows(~dropped)
 
 
-def _cell(glitch: Glitch) -> str:
+def array_place(source: str, glitch: Glitch, rows: torch.Tensor | None = None) -> str:
+    """`rows` has each row's number in the source, if some are gone already."""
     column = "" if glitch.field == "reward" else f", column {glitch.column}"
-    return f"{glitch.field} at row {glitch.row}{column}"
+    return f"{source}: {glitch.field} at step {glitch.row if rows is None else int(rows[glitch.row])}{column}"
 
 
 def find_glitches(rows: Transitions) -> list[Glitch]:
@@ -179,7 +180,8 @@ def _far_values(values: np.ndarray, times: float, least_spread: float = 0) -> np
     rare, fill = counts[kinds] <= FEW_ROWS, _is_fill(values[places])
     if not spread:  # a switch, or a sparse reward
         return places[rare & fill]
-    far = (distances[places] > times * max(spread, least_spread)) & ~is_full_turn(distances[places])
+    bar = times * max(spread, least_spread) * max(1, 100 / len(values))  # a short log may not show the whole range
+    far = (distances[places] > bar) & ~is_full_turn(distances[places])
     return places[fill | (rare & far)]
 
 

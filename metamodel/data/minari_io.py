@@ -13,8 +13,9 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from ..errors import MetamodelError
-from .arrays import as_transitions, jumps
+from .arrays import as_transitions
 from .logs import Logs, Transitions
+from .steps import jumps
 from .stored import StoredTask, blaming, natural_order, visible
 
 METADATA = "data/metadata.json"
@@ -111,6 +112,7 @@ def _load(folder: Path, storage: Any, rows: int) -> Transitions:
                 next_obs=episode["observations"][1:],
                 terminated=episode["terminations"],
                 truncated=episode["truncations"],
+                logged=True,
             )
             for episode in storage.get_episodes(range(storage.total_episodes))
         ]

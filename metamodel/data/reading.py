@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from ..config import ColumnSettings
 from ..errors import MetamodelError
 from . import d4rl, focal, minari_io, unicorn
-from .arrays import check_size, exogenous_width, gather
+from .arrays import check_size, exogenous_width, gather, without_flaws
 from .columns import unnamed_columns
 from .doubts import doubt
 from .endings import mark_terminations
 from .logs import Logs, Transitions
 from .stored import StoredTask, blaming
-from .tables import Table, table_files
+from .table_files import open_tables
 
 
 def read_logs(
@@ -33,7 +34,7 @@ def read_logs(
     logs = gather(loaded, sum(task.rows for task in tasks), exogenous)
     if mend_flags:
         mend_flags(path, logs)
-    return logs, [task.name for task in tasks]
+    return without_flaws(logs, [str(task.path) for task in tasks]), [task.name for task in tasks]
 
 
 def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Callable[[Path, Logs], None] | None]:
@@ -52,8 +53,8 @@ def _find_tasks(path: Path, allow_pickle: bool) -> tuple[list[StoredTask], Calla
         return found[0]
     if tasks := d4rl.find_tasks(path):
         return tasks, None
-    if files := table_files(path):
-        raise unnamed_columns(str(files[0]), Table.open(files[0]).headers)
+    if tables := open_tables(path, ColumnSettings()):
+        raise unnamed_columns(tables[0].source, tables[0].headers)
     if not path.is_dir():
         raise MetamodelError(f"{path} is not a .csv, .tsv or .parquet table, nor a .npz or HDF5 file of transitions")
     raise MetamodelError(

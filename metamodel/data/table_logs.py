@@ -1,96 +1,114 @@
 """From the rows of tables to episodes. A row holds an observation and the action that was taken there."""
 
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..config import ColumnSettings
 from ..errors import MetamodelError
-from .arrays import MAX_NUMBERS, MIN_ROWS, as_transitions, check_size, gather
-from .columns import find_columns, has_column, spelled_out
+from . import clock
+from .arrays import MIN_ROWS, gather, transitions_of
+from .columns import Headers, find_columns, spelled_out
 from .doubts import check_rounding, doubt
+from .glitches import Glitch, without_glitches
 from .logs import Logs, Transitions
+from .steps import known_steps
 from .stored import natural_order
-from .tables import LABEL, NUMBER, SECONDS, Table
+from .tables import Table
 
-GAP = 1.5  # times the usual step in time
-FORMS = {"task": LABEL, "episode": LABEL, "time": SECONDS}
-A_NUMBER = "a number such as -1.5, within float32's range"
+OF_THE_STEP = ("action", "reward", "exogenous")  # an episode's last row needs none of these
+LARGEST = float(np.finfo(np.float32).max)
+
+
+class _Part(NamedTuple):
+    """What one table holds of one task."""
+
+    source: str
+    table: Table
+    lines: np.ndarray
+    rows: Transitions
 
 
 def read_tables(
     tables: Sequence[Table], columns: ColumnSettings, inherited: bool = False
-) -> tuple[Logs, list[str], ColumnSettings]:
-    """The logs, their tasks' names in natural order, and the columns by their full names.
+) -> tuple[Logs, list[str], ColumnSettings, float]:
+    """The logs, their tasks' names in natural order, the columns by their full names, and the time step or 0.
 
     If `columns` are `inherited` from a run, the tables may lack its task and reward columns.
     """
     for role in ("task", "reward") if inherited else ():
-        if not any(has_column(table.headers, getattr(columns, role)) for table in tables):
+        if not any(Headers(table.headers).has_any([getattr(columns, role)]) for table in tables):
             columns = replace(columns, **{role: ""})  # type: ignore[arg-type]
-    places = [find_columns(table.source, table.headers, columns) for table in tables]
-    named = spelled_out(tables[0].headers, places[0])
-    for table, own in zip(tables, places, strict=True):
-        if (count := sum(map(len, own.values()))) != (expected := sum(map(len, places[0].values()))):
-            raise MetamodelError(f"[columns] matches {count} columns of {table.source}, but {expected} of the first")
-    width = 2 * len(named.obs + named.exogenous) + len(named.action) + 1
-    check_size("the data", width * sum(table.count(MAX_NUMBERS // width + 1) for table in tables), at_least=True)
-
-    parts: dict[str, list[Transitions]] = {}
-    sources: dict[str, str] = {}
+    named = spelled_out(tables, columns)
+    parts: dict[str, list[_Part]] = {}
+    paces, size = [], 0
     for table in tables:
-        for name, source, rows in _Rows(table, find_columns(table.source, table.headers, named)).tasks():
-            if name in parts and not named.task:
-                raise MetamodelError(f"{sources[name]} and {source} are two files for one task; keep one")
-            parts.setdefault(name, []).append(rows)
-            sources.setdefault(name, source)
+        rows = _Rows(table, find_columns(table.source, table.headers, named), size)
+        for name, part in rows.tasks():
+            if name in parts and not (named.task or table.in_task_folder):
+                raise MetamodelError(f"{parts[name][0].source} and {part.source} are two files for one task; keep one")
+            parts.setdefault(name, []).append(part)
+            size += sum(column.numel() for column in part.rows[:4])
+        paces += rows.paces
+    time_step = clock.common_step(paces)
     if named.task:
-        _check_spellings(sources)
-    names, total = sorted(parts, key=natural_order), sum(part.size for some in parts.values() for part in some)
-    tasks = ((sources[name], Transitions.join(parts.pop(name))) for name in names)
-    return gather(tasks, total, len(named.exogenous)), names, named
+        _check_spellings({name: some[0].source for name, some in parts.items()})
+    names, total = sorted(parts, key=natural_order), sum(part.rows.size for some in parts.values() for part in some)
+    tasks = (_task(parts.pop(name), named) for name in names)
+    return gather(tasks, total, len(named.exogenous)), names, named, time_step
+
+
+def _task(parts: list[_Part], named: ColumnSettings) -> tuple[str, Transitions]:
+    rows = Transitions.join([part.rows for part in parts])
+    return parts[0].source, without_glitches(parts[0].source, rows, partial(_glitch_place, parts, named))
+
+
+def _glitch_place(parts: list[_Part], named: ColumnSettings, glitch: Glitch) -> str:
+    row = glitch.row
+    for part in parts:
+        if row < len(part.lines):
+            break
+        row -= len(part.lines)
+    names = {"action": named.action, "reward": [named.reward]}.get(glitch.field, named.obs + named.exogenous)
+    where = "the row after it, " if glitch.field == "next_obs" else ""
+    return f"{part.table.place(part.lines[row])}, {where}column {names[glitch.column]!r}"
 
 
 class _Rows:
     """The cells of one table that `places` name, as [rows, columns] for each role."""
 
-    def __init__(self, table: Table, places: dict[str, list[int]]) -> None:
+    def __init__(self, table: Table, places: dict[str, list[int]], size_before: int) -> None:
         self.table, self.places = table, places
-        wanted = [(FORMS.get(role, NUMBER), place) for role, found in places.items() for place in found]
-        self.rows, arrays = table.read(wanted)
-        if not len(self.rows):
-            raise MetamodelError(f"{table.source} has no rows of data")
-        self.cells = {role: np.stack([arrays.pop(0) for _ in found], axis=1) for role, found in places.items()}
+        self.lines, self.cells, self.labels = table.read(places, size_before)
+        self.paces: list[clock.Pace] = []
+        if "time" in self.cells:
+            self.cells["time"] = clock.one_reading(self.cells["time"])[:, None]
+        self.known = {role: abs(values) <= LARGEST for role, values in self.cells.items()}
 
-    def tasks(self) -> Iterator[tuple[str, str, Transitions]]:
-        """Each one's name, what messages call it, and its transitions."""
-        everything = np.arange(len(self.rows))
-        self._check_not_summary(everything, averages=True)
-        self._check_numbers("obs", everything)
-        self._check_numbers("time", everything, "a number, or a date and time such as 2024-03-19 14:05:09.2")
-        (task, names), (episode, _) = self._labels("task"), self._labels("episode")
+    def tasks(self) -> Iterator[tuple[str, _Part]]:
+        filled = np.flatnonzero(np.any([known.any(1) for known in self.known.values()], axis=0))
+        if not len(filled):
+            raise MetamodelError(f"{self.table.source} has no rows of data")
+        self._check_not_summary(filled, averages=True)
+        usable = filled[self._complete(filled, [role for role in self.cells if role not in OF_THE_STEP])]
+        task, episode = self._ranks("task", usable), self._ranks("episode", usable)
         order = np.lexsort((episode, task))
-        for rows in np.split(order, np.flatnonzero(np.diff(task[order])) + 1):
-            name, source = self.table.name, self.table.source
-            if names:
-                name = names[task[rows[0]]]
-                source = f"{self.table.place(self.rows[rows.min()])} starts the task {name!r}"
-            yield name, source, self._transitions(source, rows, np.diff(episode[rows]) == 0)
+        for some in np.split(order, np.flatnonzero(np.diff(task[order])) + 1):
+            rows, name, source = usable[some], self.table.name, self.table.source
+            if "task" in self.cells:
+                name = self.labels["task"][int(self.cells["task"][rows[0], 0])]
+                source = f"{self._place(rows.min())} starts the task {name!r}"
+            yield name, self._part(source, self._without_repeats(rows))
 
-    def _transitions(self, source: str, rows: np.ndarray, goes_on: np.ndarray) -> Transitions:
-        """`goes_on` [rows - 1] is whether the next row has the same episode's label."""
+    def _part(self, source: str, rows: np.ndarray) -> _Part:
         if len(rows) == 1:
             raise MetamodelError(f"{source}, which has only that row. Correct it, or delete it if it is not data")
-        goes_on &= self._in_step(source, rows, goes_on) if "time" in self.cells else np.diff(rows) == 1
-        ended = np.zeros(len(rows), bool)
-        if "terminated" in self.cells:
-            given = self.cells["terminated"][rows]
-            self._check("terminated", rows, (given == 0) | (given == 1), "0, 1, true or false")
-            ended = given[:, 0] == 1
-        goes_on = np.append(goes_on & ~ended[:-1], False)
+        ended = self._terminated(rows)
+        goes_on = np.append(self._follows(source, rows) & ~ended[:-1], False)
         episodes = np.split(rows, np.flatnonzero(~goes_on[:-1]) + 1)
         if len(episodes) > max(len(rows) / 2, MIN_ROWS) or not goes_on.any():
             raise MetamodelError(
@@ -99,57 +117,84 @@ class _Rows:
         for episode in episodes:
             self._check_not_summary(episode)
             if len(episode) == 1:
-                doubt(self.table.place(self.rows[episode[0]]), "an episode of one row holds no step, and is left out")
-        steps = np.flatnonzero(goes_on)
-        here = rows[steps]
-        for role in ("action", "reward", "exogenous"):  # an episode's last row needs none
-            self._check_numbers(role, here)
-        if ended.any() and "reward" in self.cells:
-            doubt(self.table.source, "the reward in an episode's last row is dropped, since no row shows its outcome")
-        obs, action = (self._float32(role, rows) for role in ("obs", "action"))
-        reward, inputs = (self._float32(role, here) if role in self.cells else None for role in ("reward", "exogenous"))
-        after = steps + 1
-        flags = ended[after], ~goes_on[after]
-        return as_transitions(source, obs[steps], action[steps], reward, obs[after], *flags, exogenous=inputs)
+                doubt(self._place(episode[0]), "an episode of one row holds no step, and is left out")
+        goes_on[goes_on] = self._complete(rows[goes_on], [role for role in OF_THE_STEP if role in self.cells])
+        columns = {role: self._float32(role, rows) for role in ("obs", *OF_THE_STEP) if role in self.cells}
+        if "reward" in columns:
+            columns["reward"] = columns["reward"][:, 0]
+        columns |= {"terminated": ended, "truncated": ~goes_on, "line": self.lines[rows]}
+        restarts = "time" in self.cells and (np.diff(self.cells["time"][rows, 0]) < 0).any()
+        steps = known_steps(columns, lambda row: self._place(rows[row]), marked="episode" in self.cells or restarts)
+        return _Part(source, self.table, steps.pop("line"), transitions_of(steps))
 
-    def _in_step(self, source: str, rows: np.ndarray, same_episode: np.ndarray) -> np.ndarray:
-        """[rows - 1] whether the next row comes about one usual step later."""
+    def _follows(self, source: str, rows: np.ndarray) -> np.ndarray:
+        """[rows - 1] whether the next row is one step later in the same episode."""
+        same_episode = np.diff(self._ranks("episode", rows)) == 0
+        if "time" not in self.cells:
+            return same_episode & (np.diff(rows) == 1)
         steps = np.diff(self.cells["time"][rows, 0])
-        usual = np.median(steps[same_episode]) if same_episode.any() else np.inf
+        usual = float(np.median(steps[same_episode])) if same_episode.any() else np.inf
         if usual <= 0:
             name = self.table.headers[self.places["time"][0]]
             raise MetamodelError(f"{source}: {name!r} does not rise from row to row. Sort by it, or leave it out")
-        in_step = (steps > 0) & (steps <= GAP * usual)
+        paces = [
+            clock.pace_of(self._place(rows[some[0]]), steps[some]) for some in clock.stretches(steps, same_episode)
+        ]
+        clock.common_step(paces)
+        self.paces += paces
+        in_step = clock.in_step(steps, usual)
         if (cuts := same_episode & ~in_step).any() and "episode" in self.cells:
-            doubt(self.table.place(self.rows[rows[cuts.argmax() + 1]]), "a gap in time cuts an episode in two")
-        return in_step
+            doubt(self._place(rows[cuts.argmax() + 1]), "a gap in time cuts an episode in two")
+        return same_episode & in_step
 
-    def _labels(self, role: str) -> tuple[np.ndarray, list[str]]:
-        """Each row's place in a list of the column's labels, which is in natural order."""
+    def _without_repeats(self, rows: np.ndarray) -> np.ndarray:
+        """A row that was written twice has the same time too."""
+        if "time" not in self.cells:
+            return rows
+        repeats = np.flatnonzero(np.diff(self.cells["time"][rows, 0]) == 0) + 1
+        for values in self.cells.values():
+            this, last = values[rows[repeats]], values[rows[repeats - 1]]
+            repeats = repeats[np.isclose(this, last, rtol=0, atol=0, equal_nan=True).all(1)]
+        if len(repeats):
+            doubt(self._place(rows[repeats[0]]), "a row that repeats the one before it is left out")
+        return np.delete(rows, repeats)
+
+    def _complete(self, rows: np.ndarray, roles: list[str]) -> np.ndarray:
+        """[rows] whether each has a value in all columns of these roles. Most must."""
+        known = np.hstack([self.known[role][rows] for role in roles])
+        complete = known.all(1)
+        if not complete.all():
+            column = known.sum(0).argmin()
+            name = self.table.headers[[place for role in roles for place in self.places[role]][column]]
+            cell = f"{self._place(rows[known[:, column].argmin()])}, column {name!r}"
+            lacking = int((~complete).sum())
+            if lacking > len(rows) / 2:
+                raise MetamodelError(f"{cell} has no value, and {lacking:,} of {len(rows):,} rows lack one")
+            doubt(cell, f"a value is missing or infinite; rows left out for that: {lacking:,}")
+        return complete
+
+    def _terminated(self, rows: np.ndarray) -> np.ndarray:
+        flags = self.cells["terminated"][rows, 0] if "terminated" in self.cells else np.zeros(len(rows))
+        if (wrong := ~np.isin(flags, (0, 1))).any():
+            cell = f"{self._place(rows[wrong.argmax()])}, column {self.table.headers[self.places['terminated'][0]]!r}"
+            raise MetamodelError(f"{cell} holds {flags[wrong.argmax()]:g}, and must be 0, 1, true or false")
+        return flags == 1
+
+    def _ranks(self, role: str, rows: np.ndarray) -> np.ndarray:
+        """Of each row's label, in natural order."""
         if role not in self.cells:
-            return np.zeros(len(self.rows), int), []
-        codes, inverse = np.unique(self.cells[role][:, 0], return_inverse=True)
-        texts = self.table.labels(self.places[role][0])
-        labels = [_label(texts[code]) for code in codes.tolist()]
-        places = {name: place for place, name in enumerate(sorted({*labels}, key=natural_order))}
-        found = np.array([places[label] for label in labels])[inverse]
-        self._check(role, np.arange(len(found)), found[:, None] != places.get("", -1), f"the name of its {role}")
-        return found, list(places)
+            return np.zeros(len(rows), int)
+        codes, inverse = np.unique(self.cells[role][rows, 0].astype(int), return_inverse=True)
+        labels = [natural_order(self.labels[role][code]) for code in codes]
+        return np.argsort(sorted(range(len(labels)), key=labels.__getitem__))[inverse]
 
     def _float32(self, role: str, rows: np.ndarray) -> np.ndarray:
-        given, names = self.cells[role][rows], [repr(self.table.headers[place]) for place in self.places[role]]
-        with np.errstate(over="ignore", invalid="ignore"):
-            check_rounding(self.table.source, given, rounded := given.astype(np.float32), names)
-        return rounded
+        given = np.where(self.known[role][rows], self.cells[role][rows], np.nan)
+        check_rounding(self.table.source, given, [repr(self.table.headers[place]) for place in self.places[role]])
+        return given.astype(np.float32)
 
-    def _check_numbers(self, role: str, rows: np.ndarray, wanted: str = A_NUMBER) -> None:
-        if role in self.cells:
-            self._check(role, rows, np.abs(self.cells[role][rows]) <= np.finfo(np.float32).max, wanted)
-
-    def _check(self, role: str, rows: np.ndarray, good: np.ndarray, wanted: str) -> None:
-        if not good.all():
-            row, column = np.unravel_index(good.argmin(), good.shape)
-            self.table.refuse(self.rows[rows[row]], self.places[role][column], wanted)
+    def _place(self, row: int) -> str:
+        return self.table.place(self.lines[row])
 
     def _check_not_summary(self, rows: np.ndarray, averages: bool = False) -> None:
         """Refuses a last row that sums up the others, in every column that varies."""
@@ -164,13 +209,7 @@ class _Rows:
                 misses["averages"] = abs(last - above.mean(0)) / above.std(0)
         for kind, miss in misses.items():
             if len(miss) > 1 and (miss < 0.01).all():
-                place = self.table.place(self.rows[rows[-1]])
-                raise MetamodelError(f"{place} holds the {kind} of the rows above it; delete it")
-
-
-def _label(text: str) -> str:
-    """A spreadsheet may save 12 as 12.0, and an accent as a letter of its own."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text).strip())
+                raise MetamodelError(f"{self._place(rows[-1])} holds the {kind} of the rows above it; delete it")
 
 
 def _check_spellings(sources: dict[str, str]) -> None:

@@ -1,121 +1,86 @@
-"""The cells of a CSV, TSV or Parquet file, or of a data frame. DuckDB parses them all."""
+"""What all kinds of table share: named columns, whose cells are read as numbers, times or labels."""
 
-import glob
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import MetamodelError
-from .stored import blaming, visible
+from .arrays import check_size
+from .cells import BadCell, Cells, label, numbers, seconds
 
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
-# DuckDB would otherwise download an extension for whatever it cannot read.
-OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-CSV: dict[str, Any] = {"auto_detect": False, "header": False, "null_padding": True, "strict_mode": False}
-CSV |= {"parallel": False, "hive_partitioning": False}
-
-# SQL for what the cell `{0}` holds, or NULL.
-NUMBER = "coalesce(try_cast({0} as double), try_cast(try_cast({0} as boolean) as double))"
-TEXT = "trim(coalesce({0}::varchar, ''))"
-SECONDS = (
-    "coalesce(try_cast({0} as double), epoch(try_cast({0}::varchar as timestamptz)), "
-    "epoch(try_cast({0}::varchar as interval)))"
-)
-LABEL = f"hash({TEXT})"
+Chunk = tuple[np.ndarray, list[Cells]]  # what its user calls each row, and the cells of some columns
+LABELS = ("task", "episode")
 
 
-def table_files(path: Path) -> list[Path]:
-    """The path itself if it is a table, or else the tables in it."""
-    files = visible(path) if path.is_dir() else [path]
-    return [file for file in files if file.name.lower().endswith(SUFFIXES) and file.is_file()]
+class Contents(NamedTuple):
+    lines: np.ndarray
+    """What its user calls each row."""
+    values: dict[str, np.ndarray]
+    """[rows, columns] for each role, with NaN for no value."""
+    labels: dict[str, list[str]]
+    """For the roles whose values are places in these."""
 
 
-def is_frame(data: object) -> bool:
-    """Of pandas, Polars or Arrow."""
-    return hasattr(data, "columns")
-
-
-@cache
-def _database() -> Any:
-    """One for all tables, since each has threads and buffers of its own."""
-    import duckdb
-
-    return duckdb.connect(config=OFFLINE)
-
-
-@dataclass(frozen=True)
 class Table:
     source: str
-    name: str
-    """That of its task, if no column says."""
     headers: list[str]
-    cells: Any
-    """A DuckDB relation: nothing is read until it is asked."""
-    first_row: int
-    """What its user calls the first row of data: 2 below a line of headers, and otherwise 0."""
+    name = ""
+    """That of its task, if no column says."""
+    in_task_folder = False
+    mark = ""
+    """Its decimal mark, if it shows."""
+    least_rows = 0
+    constants: tuple[str, ...] = ()
+    """The values of the last columns, which its folders' names hold."""
 
-    @staticmethod
-    def open(data: Any, name: str = "") -> "Table":
-        """From a file's path, or from a data frame and what to call it."""
-        database = _database().cursor()
-        database.execute("set enable_progress_bar = false")
-        if not isinstance(data, Path):
-            with blaming(name):
-                cells = database.register("frame", data).table("frame")
-            return Table(name, name, cells.columns, cells, 0)
-        path, name = glob.escape(str(data.resolve())), Path(data.name.removesuffix(".gz")).stem
-        with blaming(data):
-            if data.suffix.lower() == ".parquet":
-                cells = database.read_parquet(path, hive_partitioning=False)
-                return Table(str(data), name, cells.columns, cells, 0)
-            # DuckDB's own guess of the separator is thrown by one bad row, which it would then fail to name.
-            if not (
-                top := database.read_csv(path, columns={"line": "text"}, sep="\x1f", quotechar="", **CSV)
-                .limit(1)
-                .fetchall()
-            ):
-                raise MetamodelError(f"{data} is empty")
-            separator = max(",;\t|", key=(line := top[0][0] or "").count)
-            # As text, so that a bad cell can be quoted; and one to spare, in which a row with too many cells shows.
-            columns = {f"cell{index}": "text" for index in range(line.count(separator) + 2)}
-            cells = database.read_csv(path, columns=columns, sep=separator, quotechar='"', escapechar='"', **CSV)
-            top = cells.limit(1).fetchall()
-        headers = [(header or "").strip() for header in top[0]]
-        return Table(str(data), name, headers, cells.limit(2**62 - 1, offset=1), 2)
+    def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
+        raise NotImplementedError
 
-    def count(self, most: int) -> int:
-        """Its rows, up to `most`."""
-        with blaming(self.source):
-            return self.cells.limit(most).count("*").fetchall()[0][0]
+    def place(self, line: int) -> str:
+        return f"{self.source}: row {line}"
 
-    def read(self, wanted: Sequence[tuple[str, int]]) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The places of the rows that are not blank; and of those, an array for each (SQL, column). NULL is NaN."""
-        filled = [f"{TEXT.format(f'#{column + 1}')} != ''" for column in range(len(self.headers))]
-        named = max(column for column, header in enumerate(self.headers) if header) + 1
-        queries = [" or ".join(filled), " or ".join(filled[named:]) or "false"]
-        queries += [form.format(f"#{column + 1}") for form, column in wanted]
-        with blaming(self.source):
-            arrays = self.cells.select(", ".join(f"{query} as c{i}" for i, query in enumerate(queries))).fetchnumpy()
-        rows = np.flatnonzero(arrays.pop("c0"))
-        if (too_long := arrays.pop("c1")).any():
-            raise MetamodelError(f"{self.place(too_long.argmax())} has more cells than there are column names")
-        columns = (arrays.pop(key)[rows] for key in list(arrays))
-        return rows, [column.filled(np.nan) if np.ma.isMA(column) else column for column in columns]
+    def read(self, places: dict[str, list[int]], numbers_before: int = 0) -> Contents:
+        """`numbers_before` is the size of the logs so far, which counts towards the limit."""
+        wanted = [(role, place) for role, found in places.items() for place in found]
+        own = len(self.headers) - len(self.constants)
+        stored = sorted({place for _, place in wanted if place < own})
+        width = sum(2 if role in ("obs", "exogenous") else role in ("action", "reward") for role, _ in wanted)
+        check_size("the data", numbers_before + width * self.least_rows, at_least=True)
 
-    def labels(self, column: int) -> dict[int, str]:
-        """The text behind each of the column's `LABEL` codes."""
-        cell = f"#{column + 1}"
-        with blaming(self.source):
-            return dict(self.cells.select(f"{LABEL.format(cell)}, {TEXT.format(cell)}").distinct().fetchall())
+        codes: dict[str, dict[str, int]] = {role: {} for role in LABELS if role in places}
+        lines, parts, count = [], [], 0
+        for some, columns in self.chunks(stored):
+            count += len(some)
+            check_size("the data", numbers_before + width * count, at_least=True)
+            cells = dict(zip(stored, columns, strict=True))
+            cells |= {place: [text] * len(some) for place, text in enumerate(self.constants, own)}
+            lines.append(some)
+            parts.append(
+                {
+                    role: np.column_stack([self._values(role, some, place, cells[place], codes) for place in found])
+                    for role, found in places.items()
+                }
+            )
+        if not count:
+            raise MetamodelError(f"{self.source} has no rows of data")
+        values = {role: np.concatenate([part.pop(role) for part in parts]) for role in places}
+        return Contents(np.concatenate(lines), values, {role: list(found) for role, found in codes.items()})
 
-    def place(self, row: int) -> str:
-        return f"{self.source}: row {row + self.first_row}"
+    def _values(
+        self, role: str, lines: np.ndarray, place: int, cells: Cells, codes: dict[str, dict[str, int]]
+    ) -> np.ndarray:
+        if role in codes:
+            return _coded(cells, codes[role])
+        try:
+            return seconds(cells, self.mark) if role == "time" else numbers(cells, self.mark)
+        except BadCell as bad:
+            cell = f"{self.place(lines[bad.index])}, column {self.headers[place]!r}"
+            raise MetamodelError(f"{cell} holds {str(cells[bad.index])[:40]!r}, and must be {bad.wanted}") from None
 
-    def refuse(self, row: int, column: int, wanted: str) -> NoReturn:
-        [(text,)] = self.cells.select(TEXT.format(f"#{column + 1}")).limit(1, offset=int(row)).fetchall()
-        held = f"holds {text[:40]!r}" if text else "is empty"
-        raise MetamodelError(f"{self.place(row)}, column {self.headers[column]!r} {held}, and must be {wanted}")
+
+def _coded(cells: Cells, codes: dict[str, int]) -> np.ndarray:
+    """Each cell's place among the labels, to which new ones are added."""
+    distinct, inverse = np.unique(cells, return_inverse=True)
+    found = [codes.setdefault(text, len(codes)) if text else np.nan for text in map(label, distinct)]
+    return np.array(found, float)[inverse]

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import MetamodelError
-from .arrays import from_named, jumps
+from .arrays import named_columns, transitions_of
 from .endings import mark_terminations, mark_time_limits
 from .logs import Logs, Transitions
+from .steps import jumps
 from .stored import StoredTask, blaming, count_numbers, npy_shape, visible
 
 FILES = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "next_obs", "terminated": "terminals"}
@@ -62,7 +63,7 @@ def _load(folder: Path, leading: tuple[int, ...]) -> Transitions:
         if len(leading) == 2:  # [steps, episodes, ...] -> [episodes * steps, ...]
             array = array.swapaxes(0, 1).reshape(prod(leading), *array.shape[2:])
         arrays[stem] = array
-    task = from_named(str(folder), arrays, suffix=".npy")
+    task = transitions_of(named_columns(str(folder), arrays, suffix=".npy"))
 
     terminated, truncated = task.terminated.numpy(), task.truncated.numpy()
     ends = jumps(task.obs.numpy(), task.next_obs.numpy())

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from ..collect.dataset import LOGS_FILE, Dataset, collected_with, mismatches
 from ..config import ColumnSettings, Config
 from ..config_files import Table, build_config, named_in
-from ..data import tables
 from ..data.arrays import logs_from_arrays
 from ..data.doubts import check_episodes
 from ..data.logs import Logs
+from ..data.table_files import open_tables
 from ..data.table_logs import read_tables
+from ..data.typed_tables import is_frame, open_frame
 from ..envs import Family
 from ..errors import MetamodelError
 from ..storage import read_tensors
@@ -75,6 +76,8 @@ class OwnLogs(NamedTuple):
     names: list[str]
     columns: ColumnSettings
     """By their full names, if the logs were tables."""
+    time_step: float = 0.0
+    """The usual one between rows, in the time column's units, which are seconds for dates. 0 if there is none."""
 
 
 def read_own(
@@ -85,11 +88,11 @@ def read_own(
 
     source, found = str(data) if isinstance(data, Path) else "the data", []
     if isinstance(data, Path):
-        found = [tables.Table.open(file) for file in tables.table_files(data) if columns != ColumnSettings()]
-    elif tables.is_frame(data):
-        found = [tables.Table.open(data, source)]
-    elif isinstance(data, list | tuple) and all(map(tables.is_frame, data)):
-        found = [tables.Table.open(frame, f"data[{index}]") for index, frame in enumerate(data)]
+        found = open_tables(data, columns) if columns != ColumnSettings() else []
+    elif is_frame(data):
+        found = [open_frame(data, source)]
+    elif isinstance(data, list | tuple) and all(map(is_frame, data)):
+        found = [open_frame(frame, f"data[{index}]") for index, frame in enumerate(data)]
     if found:
         own = OwnLogs(*read_tables(found, columns, new))
     elif columns != ColumnSettings() and not new:
