@@ -273,14 +273,19 @@ def test_unicorn_terminals_end_nothing_while_the_episode_goes_on(folder):
 
 def test_unicorn_terminals_stand_when_no_time_limit_shows(folder):
     tasks = [episodes(5, 9), episodes(8, 3)]
-    order = np.r_[13:0:-2, 0:14:2]
-    shuffled = {name: array[order] for name, array in episodes(5, 9).items()}
+    scattered = {name: array[::2] for name, array in episodes(5, 9, 7).items()}
     (folder / "rows").mkdir()
     for index, task in enumerate(tasks):
         write_unicorn(folder / str(index), task)
-        write_unicorn(folder / "rows" / str(index), shuffled)
+        write_unicorn(folder / "rows" / str(index), scattered)
     assert_holds(read_logs(folder)[0], tasks)
-    assert read_logs(folder / "rows")[0].task(0).terminated.tolist() == shuffled["terminated"].tolist()
+    assert read_logs(folder / "rows")[0].task(0).terminated.tolist() == scattered["terminated"].tolist()
+
+
+def test_shuffled_rows_are_joined_into_their_episodes(folder):
+    task = episodes(5, 10)
+    write_npz(folder / "a", {name: array[np.r_[0:15:2, 13:0:-2]] for name, array in task.items()})
+    assert_holds(read_logs(folder)[0], [task])
 
 
 class LeavesAMark:

@@ -14,10 +14,10 @@ import pytest
 import torch
 
 from metamodel import MetamodelError
-from metamodel.config import ColumnSettings
+from metamodel.config import ColumnSettings, Config
 from metamodel.data import typed_tables
 from metamodel.data.doubts import noting_doubts
-from metamodel.run.sources import read_own
+from metamodel.run.sources import read_new, read_own
 
 COLUMNS = ColumnSettings(("yaw_rate", "current_*"), ("wheel",), task="terrain", episode="run", time="time")
 STEPS = 12
@@ -260,6 +260,13 @@ def test_jitter_in_time_is_no_other_rate(frame):
     assert_holds(read(frame.assign(time=frame.time + jitter)), frame)
 
 
+def test_new_logs_must_be_at_the_models_rate(frame):
+    config = Config(columns=COLUMNS)
+    assert read_new(saved(frame), config, False, time_step=0.26)[1] == ["ice", "snow"]
+    with pytest.raises(MetamodelError, match=r"time step of 0\.25, but the model learned at 0\.1"):
+        read_new(saved(frame), config, False, time_step=0.1)
+
+
 def test_a_sparse_reward_in_an_episodes_last_row_is_kept(frame):
     rows = read(frame.assign(pay=10 * (frame.index == STEPS - 1)), reward="pay").logs.data
     assert rows.reward.sum() == rows.reward[STEPS - 2] == 10
@@ -284,6 +291,7 @@ def with_summary(frame, how):
         (lambda f: with_cell(f, 4, "wheel", "true"), "row 6, column 'wheel' holds 'true'"),
         (lambda f: with_cell(f, 4, "wheel", "1_0"), "row 6, column 'wheel' holds '1_0'"),
         (lambda f: with_cell(f, 4, "wheel", "1,234"), "row 6, column 'wheel' holds '1,234'"),
+        (lambda f: with_cell(f, 4, "wheel", "1.234,5"), "row 6, column 'wheel' holds '1.234,5'"),
         (lambda f: with_cell(f, 4, "time", "noon"), "row 6, column 'time' holds 'noon'"),
         (lambda f: with_cell(f, slice(4, None), "yaw_rate", None), "row 6, column 'yaw_rate' has no value"),
         (lambda f: f.assign(yaw_rate=f.yaw_rate / 10 + 5.8e6), "column 'yaw_rate' lies near 5800000"),

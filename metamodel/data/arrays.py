@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers
-from .doubts import check_rounding, doubt, in_time_order
+from .doubts import check_rounding, doubt
 from .glitches import array_place, without_glitches, without_rows
 from .logs import Logs, Transitions
+from .order import in_time_order
 from .steps import Columns, known_steps, with_flags
 
 Array = ArrayLike | torch.Tensor
@@ -100,7 +101,7 @@ def named_columns(source: str, arrays: Mapping[str, Any], suffix: str = "") -> C
 def from_named(source: str, arrays: Mapping[str, Any]) -> Transitions:
     """One task's steps. Its resets are looked for, unless it has a time limit's flag or a jump to show them."""
     columns = with_flags(named_columns(source, arrays))
-    steps = known_steps(columns, lambda row: f"{source}: row {row}", marked=columns["truncated"][:-1].any())
+    steps = known_steps(columns, lambda row: f"{source}: row {row}", marked=bool(columns["truncated"][:-1].any()))
     if not len(steps["obs"]):
         raise MetamodelError(f"{source}: next_obs is missing, and cannot be rebuilt because every row ends an episode")
     return transitions_of(steps)

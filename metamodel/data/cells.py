@@ -111,8 +111,11 @@ def _number(cell: str, mark: str) -> float:
         return TRUTHS.get(text, np.nan)
     if not is_number(text):
         raise ValueError("a number such as -1.5")
-    if EITHER_WAY.fullmatch(text) and (mark or ".") not in text:
-        raise ValueError("written so that its mark cannot be taken for one between thousands")
+    if EITHER_WAY.fullmatch(text):
+        if (mark or ".") not in text:
+            raise ValueError("written so that its mark cannot be taken for one between thousands")
+    elif (grouped := GROUPED.fullmatch(text)) and grouped["group"] == mark:
+        raise ValueError("written with the decimal mark of the other numbers")
     return float(_ungrouped(text).replace(",", "."))
 
 

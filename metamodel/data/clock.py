@@ -59,3 +59,9 @@ def common_step(paces: list[Pace]) -> float:
                 f"{usual.median:.4g} from {usual.place}. Resample them to one rate"
             )
     return float(f"{usual.median:.6g}")
+
+
+def check_time_step(source: str, step: float, learned: float) -> None:
+    """Either is 0 if it is not known."""
+    if step and learned and abs(step - learned) > TOLERANCE * learned:
+        raise MetamodelError(f"{source} has a time step of {step:.4g}, but the model learned at {learned:.4g}")

@@ -72,22 +72,10 @@ def check_rounding(label: str, given: np.ndarray, names: Sequence[str] = ()) -> 
 def check_episodes(source: str, logs: Logs) -> None:
     lengths = logs.episodes[1]
     if lengths.median() == 1 and not logs.data.terminated.float().mean() > 0.5:
-        doubt(source, "most episodes are one step long; if the rows are shuffled, returns and contexts mean nothing")
+        doubt(source, "few rows start where another ends, so most are read as episodes of one step")
     elif (
         len(lengths) > logs.task_count
         and lengths.min() == lengths.max() > 1
         and logs.data.terminated.sum() == len(lengths)
     ):
         doubt(source, "every episode is terminated after the same number of steps; flag a time limit as truncated")
-
-
-def in_time_order(source: str, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """MACAW's buffers, among others, store each episode from its last step to its first."""
-    obs, next_obs = columns["obs"], columns["next_obs"]
-    forward, backward = (next_obs[:-1] == obs[1:]).all(1), (next_obs[1:] == obs[:-1]).all(1)
-    if backward.sum() <= max(2 * forward.sum(), len(obs) / 2):
-        return columns
-    doubt(source, "each episode is stored backwards, and has been turned round")
-    episodes = np.split(np.arange(len(obs)), np.flatnonzero(~backward) + 1)
-    order = np.concatenate([rows[::-1] for rows in episodes])
-    return {name: column[order] for name, column in columns.items()}

@@ -13,9 +13,10 @@ import torch
 
 from .doubts import doubt
 from .logs import Transitions
+from .order import chained_order
 
 # What buses and loggers write when they have no reading.
-FILL_VALUES = np.float32([9999, 99999, 999999, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32])
+FILL_VALUES = (9999, 99999, 999999, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32)
 HUGE = 1e6
 FULL_TURNS = (2 * np.pi, 360)
 FEW_ROWS = 5  # the longest that a sensor drops out
@@ -90,7 +91,7 @@ class _Path:
     """Each observation once, in the order of time. Row `leaving[i]` leads from reading i to i + 1, or is -1."""
 
     def __init__(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> None:
-        order = _time_order(obs, next_obs)
+        order = chained_order(obs, next_obs)
         ends = np.flatnonzero(np.append((next_obs[order[:-1]] != obs[order[1:]]).any(1), True))
         self.readings = np.insert(obs[order], ends + 1, next_obs[order[ends]], axis=0)
         self.leaving = np.insert(order, ends + 1, -1)
@@ -130,22 +131,6 @@ class _Path:
         """[rows] whether a command is far from the usual ones."""
         distances = abs(self.action - np.median(self.action, axis=0))
         return (distances > ABRUPT * np.quantile(distances, 0.9, axis=0)).any(1)
-
-
-def _time_order(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
-    """The rows, so that each is followed by the one that starts where it ends, if there is one."""
-    if (next_obs[:-1] == obs[1:]).all(1).mean() > 0.5:
-        return np.arange(len(obs))
-    starting_at = {reading.tobytes(): row for row, reading in enumerate(obs)}
-    following = [starting_at.get(reading.tobytes()) for reading in next_obs]
-    followers = set(following)
-    order: dict[int, None] = {}
-    for first in sorted(range(len(obs)), key=followers.__contains__):
-        row: int | None = first
-        while row is not None and row not in order:
-            order[row] = None
-            row = following[row]
-    return np.array(list(order))
 
 
 def _spikes(readings: np.ndarray, goes_on: np.ndarray) -> np.ndarray:

@@ -162,7 +162,7 @@ class _Rows:
     def _complete(self, rows: np.ndarray, roles: list[str]) -> np.ndarray:
         """[rows] whether each has a value in all columns of these roles. Most must."""
         known = np.hstack([self.known[role][rows] for role in roles])
-        complete = known.all(1)
+        complete = np.all(known, axis=1)
         if not complete.all():
             column = known.sum(0).argmin()
             name = self.table.headers[[place for role in roles for place in self.places[role]][column]]

@@ -23,7 +23,7 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 SEPARATORS = [",", ";", "\t", "|"]
 PLAIN_TEXT = (".txt", ".dat")  # in which spaces may separate too
 HEAD_LINES, HEAD_CHARACTERS = 200, 50_000  # which show the dialect and the header
-CHUNK_CELLS = 200_000
+CHUNK_CELLS = 8_000  # few, or the garbage collector keeps going over them
 MAX_BYTES = 4 * MAX_NUMBERS
 NULS = "\0" * 16  # what a power cut leaves of a block that was not yet written
 

@@ -21,7 +21,7 @@ Fetch = Callable[[Sequence[int]], list[np.ndarray]]
 
 
 def is_frame(data: object) -> bool:
-    return hasattr(data, "columns")
+    return hasattr(type(data), "columns")
 
 
 def open_frame(frame: Any, source: str) -> Table:

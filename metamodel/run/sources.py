@@ -8,6 +8,7 @@ from ..collect.dataset import LOGS_FILE, Dataset, collected_with, mismatches
 from ..config import ColumnSettings, Config
 from ..config_files import Table, build_config, named_in
 from ..data.arrays import logs_from_arrays
+from ..data.clock import check_time_step
 from ..data.doubts import check_episodes
 from ..data.logs import Logs
 from ..data.table_files import open_tables
@@ -106,12 +107,16 @@ def read_own(
     return own
 
 
-def read_new(data: Path, config: Config, allow_pickle: bool) -> OwnLogs:
-    """Logs to test the model of `config` on."""
-    if not is_collected(str(data)):
-        return read_own(data, config.columns, allow_pickle, new=True)
-    logs = Logs.from_tensors(read_tensors(data / LOGS_FILE, "logs")[0])
-    return OwnLogs(logs, [f"task {index}" for index in range(logs.task_count)], config.columns)
+def read_new(
+    data: Path, config: Config, allow_pickle: bool, time_step: float = 0.0
+) -> tuple[Logs, list[str], ColumnSettings]:
+    """Logs to test the model of `config` on, which learned at `time_step`; with their names and columns."""
+    if is_collected(str(data)):
+        logs = Logs.from_tensors(read_tensors(data / LOGS_FILE, "logs")[0])
+        return logs, [f"task {index}" for index in range(logs.task_count)], config.columns
+    own = read_own(data, config.columns, allow_pickle, new=True)
+    check_time_step(str(data), own.time_step, time_step)
+    return own.logs, own.names, own.columns
 
 
 def own_logs(config: Config, dataset: Dataset | None, in_memory: InMemory | None, allow_pickle: bool) -> OwnLogs | None:
