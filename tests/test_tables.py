@@ -17,7 +17,7 @@ from metamodel import MetamodelError
 from metamodel.config import ColumnSettings, Config
 from metamodel.data import typed_tables
 from metamodel.data.doubts import noting_doubts
-from metamodel.run.sources import read_new, read_own
+from metamodel.run.sources import read_new, read_own, run_config
 
 COLUMNS = ColumnSettings(("yaw_rate", "current_*"), ("wheel",), task="terrain", episode="run", time="time")
 STEPS = 12
@@ -106,7 +106,7 @@ FORMS = {
     "quoted decimal commas": lambda frame: saved(csv(frame, decimal=",")),
     "a title and comments": lambda frame: saved('"Wheel" test; day 2\n# time, in s\nrate,4\n\n' + csv(frame)),
     "sep=": lambda frame: saved("sep=|\r\n" + csv(frame, sep="|")),
-    "units": lambda frame: saved(below_header(frame, ",,s,1/s,A,A,m/s")),
+    "units": lambda frame: saved(below_header(frame, ",,s,1/s,A,A,1")),
     "a comment among the rows": lambda frame: saved(below_header(frame, "# warm, at last")),
     "NumPy's spaces": lambda frame: saved("# " + csv(frame, sep=" "), "logs.txt"),
     "UTF-16": lambda frame: saved(csv(frame, sep="\t"), encoding="utf-16"),
@@ -120,6 +120,7 @@ FORMS = {
     "a frame of categories and objects": lambda frame: frame.astype({"terrain": "category", "wheel": object}),
     "partitioned parquet": partitioned,
     "links": linked,
+    "a link as the run's data": lambda frame: Path(run_config({"data": str(linked(frame) / "all.csv.gz")}).data),
     "a data frame": lambda frame: frame,
     "parquet": as_parquet,
     "gzip": compressed,
@@ -253,6 +254,17 @@ def test_a_gap_or_a_reset_in_time_ends_an_episode(frame):
     assert logs.episodes[1].tolist()[:3] == [4, 5, 11] and doubts == [
         "logs.csv: row 7: a gap in time cuts an episode in two"
     ]
+
+
+def test_a_burst_at_a_higher_rate_is_left_out(frame):
+    steps = np.where((frame.index > 20) & (frame.index <= 25), 0.5, 1)
+    with noting_doubts():
+        logs = read(frame.assign(time=steps.cumsum()), task="", episode="").logs
+    assert logs.episodes[1].tolist() == [20, 22]
+
+
+def test_valid_utf_8_is_never_taken_for_another_encoding(frame):
+    assert read(saved(frame.assign(terrain="Ã©µ°")[:STEPS])).names == ["Ã©µ°"]
 
 
 def test_jitter_in_time_is_no_other_rate(frame):

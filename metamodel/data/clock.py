@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import binary_opening
 
 from ..errors import MetamodelError
 
@@ -28,7 +29,9 @@ def one_reading(times: np.ndarray) -> np.ndarray:
 
 
 def in_step(steps: np.ndarray, usual: float) -> np.ndarray:
-    return (steps > CROWDED * usual) & (steps <= GAP * usual)
+    """One short step is jitter, but several in a row are another rate."""
+    hurried = binary_opening(steps < usual / GAP, np.ones(SHORTEST_STRETCH))
+    return (steps > CROWDED * usual) & (steps <= GAP * usual) & ~hurried
 
 
 def stretches(steps: np.ndarray, same_episode: np.ndarray) -> list[np.ndarray]:

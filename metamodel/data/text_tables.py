@@ -19,7 +19,7 @@ from .doubts import doubt
 from .stored import blaming
 from .tables import Chunk, Table
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: nearly any bytes fit the last
 SEPARATORS = [",", ";", "\t", "|"]
 PLAIN_TEXT = (".txt", ".dat")  # in which spaces may separate too
 HEAD_LINES, HEAD_CHARACTERS = 200, 50_000  # which show the dialect and the header
@@ -50,7 +50,7 @@ class TextTable(Table):
             self.headers.pop()
 
         body = [row for line, row in rows.items() if line > self.header_line]
-        units = next((index for index, row in enumerate(body[:3]) if any(map(is_number, row))), 0)
+        units = next((index for index, row in enumerate(body[:3]) if not _is_units(row, body[-1])), 0)
         above = {line: row for line, row in rows.items() if line < self.header_line}
         self.named = len(self.headers)
         self.top = [*above.values(), *body[:units]]
@@ -140,9 +140,10 @@ class TextTable(Table):
                 content += block
                 if len(content) > MAX_BYTES:
                     raise MetamodelError(f"{self.path} is too large: over {MAX_BYTES / 1e9:g} GB of text")
-        if (match := from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf).best()) is None:
+        matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+        if not matches:
             raise MetamodelError(f"{self.path} is not text in UTF-8, UTF-16 or Windows-1252")
-        return match.encoding
+        return min((match.encoding for match in matches), key=ENCODINGS.index)
 
     def _head(self) -> list[str]:
         head, size = [], 0
@@ -167,6 +168,12 @@ def _find_separator(head: list[str], spaces: bool) -> str:
         "".join(head).replace("\0", ""), delimiters=[*SEPARATORS, " "] if spaces else SEPARATORS
     )
     return (dialect and dialect.delimiter) or ","
+
+
+def _is_units(row: Row, data: Row) -> bool:
+    """It has fewer numbers than a row of data, and none but the unit 1."""
+    numbers = [cell for cell in row if is_number(cell)]
+    return not numbers or (set(numbers) == {"1"} and len(numbers) < sum(map(is_number, data)))
 
 
 def _find_header(rows: dict[int, Row], columns: ColumnSettings) -> int:

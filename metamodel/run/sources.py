@@ -40,7 +40,8 @@ def run_config(*tables: Table) -> Config:
         raise MetamodelError("give --env (see `metamodel envs`) or --data")
     if config.data in ("", FROM_PYTHON):
         return config
-    data = Path(config.data).expanduser().resolve()
+    data = Path(config.data).expanduser()
+    data = data.parent.resolve() / data.name if data.is_file() else data.resolve()  # a link's suffix says its format
     if not data.exists():
         raise MetamodelError(f"{config.data} does not exist")
     if is_collected(str(data)):
