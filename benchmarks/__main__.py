@@ -15,7 +15,7 @@ from metamodel.collect.dataset import Dataset
 from metamodel.storage import read_json, write_json
 from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, learners, robot, simulators, trained
+from . import adapting, ensemble, fitting, growth, learners, plants, robot, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -43,7 +43,7 @@ def main(
     of_a_run += [learners.learning]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.stepping, ensemble.training), lambda: (place,)),
-        **dict.fromkeys((simulators.simulating, robot.husky), tuple),
+        **dict.fromkeys((simulators.simulating, robot.husky, plants.tanks), tuple),
         **dict.fromkeys(of_a_run, partial(_open, run)),
     }
     if unknown := {*only} - {benchmark.__name__ for benchmark in suite}:

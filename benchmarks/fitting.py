@@ -51,7 +51,9 @@ def fitting(model: MetaModel, dataset: Dataset) -> Figures:
             learner.step(unicorn_ss_loss(world, sampler, settings, generator), step)
         ours += perf_counter() - start
         with torch.no_grad():
-            change = world.at(world.encode(contexts)).change(held_out.obs[None], held_out.action[None]).mean.mean(0)
+            change = (
+                world.at(world.encode(contexts)).step(held_out.obs[None], held_out.action[None]).change.mean.mean(0)
+            )
         if (reached := error(domain.change.restore(change))) <= goal:
             break
     figures = {f"{PEER}, error": goal, "ours, error": reached, f"{PEER}, s": theirs, "ours, s": ours}

@@ -13,7 +13,7 @@ from metamodel.run.pipeline import evaluate_on_logs
 from .timing import Figures, Mean
 
 HUSKY = Path(__file__).parent.parent / "examples" / "husky.csv"
-SETTINGS = {  # the tutorial's
+SETTINGS = {  # those of docs/real-logs.md
     "columns": {"obs": ["yaw_rate", "current_*"], "action": ["wheel_*"], "task": "terrain", "episode": "run"},
     "model": {"updates": 1500, "width": 64, "depth": 2},
 }

@@ -9,12 +9,19 @@ from .migrations import RELEASE
 if TYPE_CHECKING:
     from .api import load, load_agent, train
     from .model.estimate import OutOfDepthWarning
+    from .planners.limits import LimitWarning
 
-__all__ = ["MetamodelError", "OutOfDepthWarning", "load", "load_agent", "train"]
+__all__ = ["LimitWarning", "MetamodelError", "OutOfDepthWarning", "load", "load_agent", "train"]
 
 __version__ = RELEASE
 
-_HOMES = {"load": ".api", "load_agent": ".api", "train": ".api", "OutOfDepthWarning": ".model.estimate"}
+_HOMES = {
+    "load": ".api",
+    "load_agent": ".api",
+    "train": ".api",
+    "OutOfDepthWarning": ".model.estimate",
+    "LimitWarning": ".planners.limits",
+}
 
 
 # Python names a subpackage here when it is first imported. Done now and undone, `train` stays the function.

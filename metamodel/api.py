@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .adapt.agent import AdaptiveAgent
 from .methods.model_free import Trained, load_trained
-from .model.dynamics import Reward
+from .model.objective import Reward
 from .planners.checks import torch_defaults, usable_device
 from .storage import checked_path
 
@@ -53,13 +53,14 @@ def train(
     """
     from .report.page import try_report
     from .run import pipeline
+    from .run.resources import Resources
     from .run.sources import FROM_PYTHON, run_config
 
     arrays = None if isinstance(data, str | os.PathLike) else data
     source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(checked_path("data", data))}
     source |= {} if start in (None, "") else {"start": str(checked_path("start", start))}
     folder = checked_path("out", out)
-    resources = pipeline.Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
+    resources = Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
     pipeline.train(run_config(settings, source), folder, resources, arrays, allow_pickle)
     try_report(folder)
     return load(folder, device)

@@ -21,6 +21,7 @@ from .report.terminal import print_families, print_results, print_sheets, result
 from .run import pipeline
 from .run.folder import stored_config
 from .run.memory import check_memory
+from .run.resources import Resources
 from .run.sources import relocated, run_config
 from .storage import read_json, replacing, sole_writer, write_json
 
@@ -35,7 +36,7 @@ def train(flags: Train) -> None:
         raise MetamodelError("--from needs --out, the new run's folder")
     _find_users_modules(config)
     folder = flags.out or Path("runs") / (config.env.replace(":", "_").replace("/", "_") or _data_name(config))
-    resources = pipeline.Resources(flags.workers, flags.ray_address, flags.device, tensorboard=flags.tensorboard)
+    resources = Resources(flags.workers, flags.ray_address, flags.device, tensorboard=flags.tensorboard)
     pipeline.train(config, folder, resources, allow_pickle=flags.allow_pickle)
     _show_finished(folder)
 
@@ -63,7 +64,7 @@ def evaluate(flags: Evaluate) -> None:
             print(f"video: {path}")
         return
     planners = [flags.planner] if flags.planner else config.evaluation.planners
-    pipeline.reevaluate(flags.run, out, config, planners, pipeline.Resources(flags.workers, flags.ray_address))
+    pipeline.reevaluate(flags.run, out, config, planners, Resources(flags.workers, flags.ray_address))
     _show_finished(out)
 
 
@@ -85,7 +86,7 @@ def collect(flags: Collect) -> None:
         from .data.minari_io import export_minari, require_minari
 
         require_minari()
-    with pipeline.Resources(flags.workers, flags.ray_address).open(config) as workers, sole_writer(out):
+    with Resources(flags.workers, flags.ray_address).open(config) as workers, sole_writer(out):
         complete(dataset, workers, Progress())
         logs = dataset.logs  # read, so that a damaged file is not passed on
         write_json(out / MANIFEST, dataset.manifest())
@@ -110,7 +111,7 @@ def study(flags: Study) -> None:
     if flags.dry_run:
         print_sheets(plan_sheet(Record(plan, out), flags.workers))
         return
-    errors = run_study(plan, out, pipeline.Resources(flags.workers, flags.ray_address)).errors
+    errors = run_study(plan, out, Resources(flags.workers, flags.ray_address)).errors
     report(Report(out))
     if errors:
         raise MetamodelError(f"{len(errors)} of the runs failed, first {next(iter(errors))}; run again to retry them")

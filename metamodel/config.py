@@ -8,6 +8,7 @@ from typing import Annotated, Literal, get_args
 from .errors import MetamodelError
 from .planners.settings import (
     Count,
+    GradientSettings,
     ImaginationSettings,
     LearnerSettings,
     Natural,
@@ -17,7 +18,7 @@ from .planners.settings import (
     Weight,
 )
 
-Planner = Literal["policy", "mpc", "guided"]
+Planner = Literal["policy", "mpc", "guided", "gradient"]
 Preset = Literal["smoke", "quick", "default", "paper"]
 Quality = Literal["all", "random", "medium", "expert", "mixed"]
 Ranges = dict[str, tuple[tuple[float, float], ...]]
@@ -93,8 +94,11 @@ class CollectSettings:
 class ModelSettings:
     structure: Literal["learned", "concatenated"] = "learned"
     """Find from the logs how the task enters reward and dynamics, or feed z to both as the paper does."""
+    history: Annotated[int, (0, 1000)] | Literal["auto"] = "auto"
+    """The past steps of observations, actions and exogenous inputs that the model, the encoder and the policy see.
+    `auto` picks them by held-out error. It is 0 in the families that ship, and with no model."""
     probe_updates: Count = 1000
-    """Updates of each small model that is trained to find the structure."""
+    """Updates of each small model that is trained to find the history and the structure."""
     updates: Count = 5000
     members: Annotated[int, (2, inf)] = 3
     width: Count = 128
@@ -260,6 +264,7 @@ class Config:
             "mppi", 4, plans=24, iterations=1, particles=0, temperature=0.35, noise=0.15
         )
     )
+    gradient: GradientSettings = field(default_factory=GradientSettings)
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
 
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from math import inf, isfinite
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import tomli_w
 
@@ -51,8 +51,10 @@ def read_table(path: Path) -> Table:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeError as error:
         raise MetamodelError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError) as error:
         raise MetamodelError(f"cannot read {path}: {error}") from error
+    except RecursionError as error:
+        raise MetamodelError(f"cannot read {path}: it is nested too deeply") from error
     return migrated(path, "settings", table.pop("format_version", FORMAT_VERSION), table)
 
 
@@ -84,7 +86,7 @@ def assignments(texts: Sequence[str]) -> list[Table]:
             raise MetamodelError(f"--set takes key=value, such as model.updates=2000, not {text!r}")
         try:
             nested = tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             nested = value
         for key in reversed(keys.split(".")):
             nested = {key.strip(): nested}
@@ -113,6 +115,8 @@ def build_config(*tables: Table) -> Config:
         raise MetamodelError(f"{config.method} has no critic to plan with, so it can only run model-free")
     if config.method == "pooled" and config.model_free:
         raise MetamodelError("pooled is the meta-model without its task vector, so it cannot run model-free")
+    if config.model_free and config.model.history not in ("auto", 0):
+        raise MetamodelError("model.history needs a model, and this run is model-free")
     if config.quality != "all" and (config.collect.checkpoints < 3 or not config.env):
         raise MetamodelError(
             "--quality cuts the collector's logs by checkpoint: it needs --env and 3 checkpoints or more"
@@ -179,6 +183,8 @@ def _lowering(table: Table, current: Table) -> Table:
 
 def _checked(name: str, hint: Any, value: Any) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Union:  # a number, or a word in its place
+        return _checked(name, arguments[isinstance(value, str)], value)
     if origin is Annotated:
         value, (low, high) = _checked(name, arguments[0], value), arguments[1]
         if not low <= value <= high:

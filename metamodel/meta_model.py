@@ -9,17 +9,18 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .adapt.agent import AdaptiveAgent
+from .adapt.aims import Ranges, objective_of
 from .adapt.context import checked_context, no_context
 from .adapt.guided import GuidedDynamics
 from .adapt.knowledge import Knowledge
-from .adapt.reward import CheckedReward
 from .adapt.saving import model_tensors
 from .adapt.trained import TrainedModel
 from .config import Planner, check_planners
 from .data.logs import Transitions
 from .errors import MetamodelError
-from .model.dynamics import Reward, TaskDynamics, copied
+from .model.dynamics import TaskDynamics, copied
 from .model.estimate import OutOfDepthWarning
+from .model.objective import Reward
 from .planners.checks import torch_defaults, whole_number
 from .storage import write_tensors
 
@@ -35,12 +36,13 @@ class MetaModel(TrainedModel):
         reward: ArrayLike | Tensor | None = None,
         next_obs: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
+        exogenous: ArrayLike | Tensor | None = None,
     ) -> TaskDynamics:
         """The dynamics of the task that these transitions [T, dim] came from. Warns if it is unlike training.
 
         `reward` may be left out. With no transitions, the dynamics are those of the average training task.
         """
-        context = checked_context(self.world.domain, obs, action, reward, next_obs, terminated)
+        context = checked_context(self.world.domain, obs, action, reward, next_obs, terminated, exogenous=exogenous)
         structure = self.world.structure
         if reward is None and context.size and structure.dynamics == "shared" and structure.reward != "shared":
             warnings.warn("these tasks differ in their rewards, and the context has none", OutOfDepthWarning, 3)
@@ -56,25 +58,25 @@ class MetaModel(TrainedModel):
         planner: Planner | None = None,
         seed: int = 0,
         reward: Reward | None = None,
+        limits: Ranges | None = None,
     ) -> AdaptiveAgent:
         """With the default planner, or the named one. With no `dynamics`, the agent gathers its own context.
 
-        `reward(obs, action, next_obs)` takes the place of the learned one. For that, or in a task unlike training, the
-        agent first has a round of `learn`.
+        `reward(obs, action, next_obs)` takes the place of the learned one; it is also passed `goal`, `last_action` and
+        `exogenous`, if it names them. `limits` has (low, high) for observations and actions, by name or by index.
+        The agent first has a round of `learn` if it needs a new policy, or if the task is unlike training.
         """
         seed = whole_number("seed", seed, -(2**63))
         check_planners(self.config, [] if planner is None else [planner])
-        if reward is None and not self.world.domain.has_rewards:
-            raise MetamodelError(
-                "this model's logs had no rewards, so say what to aim for: reward=lambda obs, action, next_obs: ..."
-            )
-        checked = None if reward is None else CheckedReward(reward, self.memory.data)
-        return AdaptiveAgent(*self._starting_point(dynamics), planner, seed, checked).prepared()
+        objective = objective_of(self, reward, limits)
+        return AdaptiveAgent(*self._starting_point(dynamics), planner, seed, objective).prepared()
 
     def guided(self, dynamics: TaskDynamics, seed: int = 0, reward: Reward | None = None) -> GuidedDynamics:
         """The task as a model for other planners, in which actions are offsets from the policy's and rewards carry
         its critic. It learns first, where `agent` would."""
         agent = self.agent(dynamics, "policy", seed, reward)
+        if agent.objective.has_goal:
+            raise MetamodelError("other planners have no way to pass a goal, so give a reward that holds its own")
         return GuidedDynamics(
             agent.dynamics, agent.wired_policy, self.config.imagination.discount, self.config.guided.noise
         )

@@ -79,6 +79,8 @@ GONE_2 = {
 
 def _settings_2(settings: Content) -> None:
     """SAC learned the policy, in updates that cost a small part of today's."""
+    if "data_fingerprint" in settings:  # a run's, and not a file that a user wrote
+        settings.setdefault("model", {})["history"] = 0
     for section, keys in GONE_2.items():
         for key in keys:
             settings.get(section, {}).pop(key, None)
@@ -105,8 +107,16 @@ def _told_of_motors(net: Content, prefix: str, width: int, state: int, actions: 
         net[f"{prefix}{name}.flat"] = whole
 
 
+def _unclamped(tensors: Content) -> Content:
+    """Predictions were kept near the logs' range."""
+    return {
+        name: tensor for name, tensor in tensors.items() if not name.endswith(("domain.obs_low", "domain.obs_high"))
+    }
+
+
 def _model_2(file: Content) -> None:
-    tensors, facts = file["tensors"], file["facts"]
+    file["tensors"] = tensors = _unclamped(file["tensors"])
+    facts = file["facts"]
     _settings_2(facts["config"])
     if facts["config"]["model_free"]:
         return
@@ -115,11 +125,14 @@ def _model_2(file: Content) -> None:
     state = len(tensors["policy.obs_scaler.mean"]) + len(tensors["space.nominal"])
     width, actions = facts["config"]["policy"]["learner"]["width"], len(tensors["policy.action_scaler.mean"])
     _told_of_motors(tensors, "policy.", width, state, actions)
-    facts |= {"thresholds": facts.pop("familiar"), "critics": 2, "flattery": 1.0}
+    facts |= {"thresholds": facts.pop("familiar"), "critics": 2, "flattery": 1.0, "history": 0, "time_step": 0.0}
+    facts["obs_names"] = facts["config"].get("columns", {}).get("obs", [])
 
 
 def _checkpoint_2(file: Content) -> None:
-    tensors = {name.replace(".dual_trainee.", ".dual_adam."): tensor for name, tensor in file["tensors"].items()}
+    tensors = {
+        name.replace(".dual_trainee.", ".dual_adam."): tensor for name, tensor in _unclamped(file["tensors"]).items()
+    }
     if (scale := tensors.get("learner.world.interval_scale")) is not None:
         tensors["learner.world.band_scales"] = scale.repeat(20)
     if "learner.net.actor.flat" in tensors and "history" in file["facts"]:

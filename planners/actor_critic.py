@@ -1,5 +1,7 @@
 """The networks of a task-conditioned policy and of its critics."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,7 @@ class ActorCritic(nn.Module):
 
     reward_scale: Tensor
     log_temperature: Tensor
+    goal_scaler: Scaler | None
 
     def __init__(
         self, obs_size: int, task_size: int, action_size: int, width: int, generator: torch.Generator, critics: int = 2
@@ -25,7 +28,17 @@ class ActorCritic(nn.Module):
         state_size, self.action_size = obs_size + task_size, action_size
         self.actor = StackedMLP(1, [state_size, width, width, 2 * action_size], generator)
         self.critics = StackedMLP(critics, [state_size + action_size, width, width, 1], generator, layer_norm=True)
+        self.register_module("goal_scaler", None)
         self.requires_grad_(False)
+
+    def told_a_goal(self, size: int) -> "ActorCritic":
+        """A copy whose task ends in a goal of this size, which as yet changes nothing."""
+        own, state_size = deepcopy(self), self.actor.shapes[0][1]
+        if not own.goal_scaler:
+            own.goal_scaler = Scaler(size).to(self.reward_scale.device)
+            own.actor.add_inputs(state_size, size)
+            own.critics.add_inputs(state_size, size)
+        return own
 
     def state(self, obs: Tensor, task: Tensor) -> Tensor:
         return torch.cat([self.obs_scaler.clipped(obs), task], dim=-1)

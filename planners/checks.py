@@ -53,6 +53,15 @@ def usable_device(name: Any) -> torch.device:
 
 
 @contextmanager
+def full_precision() -> Iterator[None]:
+    """Switches autocast off on every device: it would round states, too."""
+    with ExitStack() as undo:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        yield
+
+
+@contextmanager
 def torch_defaults(inference: bool = False) -> Iterator[None]:
     """Undoes the caller's autocast, default type, default device and gradient mode for a while."""
     with ExitStack() as undo:
@@ -61,7 +70,5 @@ def torch_defaults(inference: bool = False) -> Iterator[None]:
             undo.callback(torch.set_default_dtype, dtype)
         if torch.get_default_device().type != "cpu":
             undo.enter_context(torch.device("cpu"))
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            undo.enter_context(torch.autocast(kind, enabled=False))
-        with torch.inference_mode(inference):
+        with full_precision(), torch.inference_mode(inference):
             yield

@@ -31,6 +31,7 @@ WARM_UP, RAMP = 0.1, 10  # the share of the updates in which the critic alone le
 # At full wariness: the noise that is added to the model's own, whose errors have heavier tails than it knows; and the
 # trust that a step loses where the members disagree twice as much as is usual.
 EXTRA_NOISE, DISTRUST = 0.4, 0.03
+OVERSTEP_COST = 0.02  # the trust that a step loses for each of a limit's scales by which it oversteps
 
 
 class Window(NamedTuple):
@@ -116,14 +117,14 @@ class PolicyLearner(nn.Module):
     def _roll_out(
         self, policy: Policy, dynamics: Dynamics, ground: Ground, start: Tensor, generator: torch.Generator
     ) -> Window:
-        net, settings, taken, limits = self.net, self.settings, [], []
+        net, settings, taken, caps = self.net, self.settings, [], []
         actor = net.actor.weights()
 
         def clipped(gradient: Tensor) -> Tensor:
             """Backwards, the first is the critic's. In chaos a rollout's own would grow from there without end."""
             sizes = (gradient * net.obs_scaler.std).norm(dim=-1, keepdim=True) + 1e-20
-            limits.append(ROW_CLIP * sizes.median())
-            return gradient * (torch.minimum(limits[-1], max(limits[:2])) / sizes).clamp(max=1)
+            caps.append(ROW_CLIP * sizes.median())
+            return gradient * (torch.minimum(caps[-1], max(caps[:2])) / sizes).clamp(max=1)
 
         def act(_: int, obs: Tensor) -> Tensor:
             if obs.requires_grad:
@@ -144,6 +145,8 @@ class PolicyLearner(nn.Module):
         uncertainty = dynamics.step(obs.movedim(-3, 0), command.movedim(-3, 0)).uncertainty.movedim(0, -2)
         distrust = DISTRUST * (uncertainty / ground.usual_uncertainty - 1).relu()
         trust = (ground.wariness * (ground.support.known(path.next_obs).clamp(min=1e-12).log() - distrust)).exp()
+        if limits := ground.limits:
+            trust = trust / (1 + OVERSTEP_COST * (limits.beyond(path.next_obs) + limits.margins[-1]).relu().sum(-1))
         return Window(path._replace(reward=path.reward / net.reward_scale), trust, states, means, actions)
 
     def _fit_critics(

@@ -7,6 +7,7 @@ over sampled trajectories as in PETS (Chua et al., 2018); or with a policy's pri
 """
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch.nn import functional as F
 
 from .checks import finite_copy, whole_number
 from .dynamics import Dynamics, EnsembleDynamics, step_by_step
+from .limits import Limits
 from .optimisers import optimise
 from .policy import Agent, Policy
 from .settings import MetamodelError, SearchSettings
@@ -39,8 +41,9 @@ class MPC(Agent):
         guide: Policy | None = None,
         discount: float = 1.0,
         seed: int = 0,
+        limits: Limits | None = None,
     ) -> None:
-        self.dynamics, self.guide, self.discount = dynamics, guide, discount
+        self.dynamics, self.guide, self.discount, self.limits = dynamics, guide, discount, limits
         self.settings = settings or SearchSettings()
         if not callable(getattr(dynamics, "step", None)) or not isinstance(self.settings, SearchSettings):
             raise MetamodelError("MPC takes an object with step(obs, action), two bounds, and SearchSettings")
@@ -54,8 +57,8 @@ class MPC(Agent):
         self.obs_size, self.half_range = getattr(dynamics, "obs_size", None), (self.high - self.low) / 2
         self.generator = torch.Generator(self.device).manual_seed(whole_number("seed", seed, -(2**63)))
         self.decisions = 0
-        self.ensemble = dynamics if isinstance(dynamics, EnsembleDynamics) else None
-        self.samples = bool(self.ensemble and self.settings.particles)
+        self.is_ensemble = isinstance(dynamics, EnsembleDynamics)
+        self.samples = bool(self.is_ensemble and self.settings.particles)
         self.plan: Tensor | None = None
 
     def reset(self) -> None:
@@ -86,9 +89,19 @@ class MPC(Agent):
     def _score(self, obs: Tensor, centre: Tensor, plans: Tensor) -> Tensor:
         particles = self.settings.particles if self.samples else 1
         chunks = plans.split(max(1, CHUNK_ROWS // (particles * len(obs))), dim=1)
-        return torch.cat([self._roll_out(obs, centre, chunk, particles) for chunk in chunks], dim=1)
+        returns, overstep, beyond = torch.cat(
+            [self._roll_out(obs, centre, chunk, particles) for chunk in chunks], dim=2
+        )
+        if not self.limits:
+            return returns
+        # Whatever the reward's units, a plan that oversteps comes after all that do not, and the more the later.
+        self.holds_limits = bool((beyond.amin(1) <= 0).all())
+        least, most = returns.aminmax(dim=1, keepdim=True)
+        place = (overstep[:, None] <= overstep[..., None]).float().mean(-1)
+        return returns.where(overstep == 0, least - (most - least + 1e-6 * most.abs() + 1e-12) * place)
 
     def _roll_out(self, start: Tensor, centre: Tensor, plans: Tensor, particles: int) -> Tensor:
+        """[3, tasks, plans] returns, squared oversteps of the margins, and the farthest that a limit is passed."""
         rows = (particles, *plans.shape[:2]) if self.samples else plans.shape[:2]
         offsets = (plans * self.half_range[..., None, :]).unbind(2)
 
@@ -97,14 +110,20 @@ class MPC(Agent):
             return action.clamp(self.low, self.high).expand(*rows, -1)
 
         obs, steps = start[:, None].expand(*rows, -1), len(offsets)
-        if self.ensemble and (self.samples or not self.settings.penalty):
-            path = self.ensemble.roll_out(obs, act, steps, self.generator if self.samples else None, self.decisions)
+        if self.is_ensemble and (self.samples or not self.settings.penalty):
+            ensemble = cast(EnsembleDynamics, self.dynamics)
+            path = ensemble.roll_out(obs, act, steps, self.generator if self.samples else None, self.decisions)
         else:
             path = step_by_step(self.dynamics, obs, act, steps, self.settings.penalty)
         rewards = torch.cat([path.reward, self.guide.value(path.next_obs[-1])[None]]) if self.guide else path.reward
         weights = (self.discount * ~path.terminated[: len(rewards) - 1]).cumprod(0)
         total = rewards[0] + (weights * rewards[1:]).sum(0)
-        return total.mean(0) if self.samples else total
+        overstep = beyond = total
+        if self.limits:
+            overstep = self.limits.overstep(obs, path.next_obs).relu().square().sum((0, -1))
+            beyond = self.limits.beyond(path.next_obs).amax((0, -1))
+        measures = torch.stack([total, overstep, beyond])
+        return measures.mean(1) if self.samples else measures
 
     def _centre(self, obs: Tensor) -> Tensor:
         """What a plan's offsets are from."""

@@ -41,6 +41,7 @@ class Weights:
     reduced: Layers | None = None
     """The hidden layers in a narrower type, for many rows."""
     gain: Tensor | None = None
+    skip: bool = False
 
     def with_gain(self, gain: Tensor) -> "Weights":
         """Each task's gain [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows]."""
@@ -54,11 +55,15 @@ class Weights:
         if self.gain is not None:
             features = self.features(x).unflatten(1, rows) * self.gain
             return affine(features.flatten(1, 2), *self.last).unflatten(1, features.shape[1:3])
-        out = self._fused(x) if self._fuses(x) else affine(self.features(x), *self.last)
+        out = self._fused(x) if self._fuses(x) and not self.skip else affine(self.features(x), *self.last)
         return out if len(rows) == 1 else out.view(out.shape[0], *rows, out.shape[-1])
 
     def features(self, x: Tensor) -> Tensor:
-        """The last hidden layer, for [members or 1, rows, in]."""
+        """What the last layer is given, for [members or 1, rows, in]."""
+        hidden = self._hidden(x)
+        return torch.cat([hidden, x.expand(len(hidden), -1, -1)], dim=-1) if self.skip else hidden
+
+    def _hidden(self, x: Tensor) -> Tensor:
         if self._fuses(x):
             return self._fused(x, len(self.hidden))
         layers = self.reduced if self.reduced and _is_many(x) else self.hidden
@@ -93,6 +98,7 @@ class StackedMLP(nn.Module):
 
     All weights lie in one flat parameter, so an optimiser step is a few operations whatever the depth.
     With `reduced`, hidden layers run in `fast_dtype` on many rows. The weights and what comes out stay in float32.
+    With `skip`, the last layer is given the inputs too, so that what is linear need not pass the hidden layers.
     """
 
     def __init__(
@@ -103,10 +109,13 @@ class StackedMLP(nn.Module):
         layer_norm: bool = False,
         smooth: bool = False,
         reduced: bool = False,
+        skip: bool = False,
     ) -> None:
         super().__init__()
-        self.layer_norm, self.smooth, self.reduced = layer_norm, smooth, reduced
+        self.layer_norm, self.smooth, self.reduced, self.skip = layer_norm, smooth, reduced, skip
         self.shapes = [(count, rows, fan_out) for fan_in, fan_out in pairwise(sizes) for rows in (fan_in, 1)]
+        if skip:
+            self.shapes[-2] = (count, sizes[-2] + sizes[0], sizes[-1])
         self.lengths = [prod(shape) for shape in self.shapes]
         self.flat = nn.Parameter(torch.zeros(sum(self.lengths)))
         for index, (weight, _) in enumerate(self.layers(self.flat.detach())):
@@ -117,6 +126,13 @@ class StackedMLP(nn.Module):
         """(weight [count, in, out], bias [count, 1, out]) views of a vector shaped like `self.flat`."""
         parts = [part.view(shape) for part, shape in zip(flat.split_with_sizes(self.lengths), self.shapes, strict=True)]
         return list(zip(parts[::2], parts[1::2], strict=True))
+
+    def add_inputs(self, place: int, count: int) -> None:
+        """With no weight, before the input at `place`."""
+        first = self.layers(self.flat.detach())[0][0]
+        wider = torch.cat([first[:, :place], first.new_zeros(len(first), count, first.shape[2]), first[:, place:]], 1)
+        self.flat = nn.Parameter(torch.cat([wider.flatten(), self.flat[first.numel() :]]), self.flat.requires_grad)
+        self.shapes[0], self.lengths[0] = (len(wider), wider.shape[1], wider.shape[2]), wider.numel()
 
     def weights(self, members: Members = ALL, flat: Tensor | None = None, own: bool = False) -> Weights:
         """Views of its parameter, or of another vector of that shape.
@@ -131,7 +147,7 @@ class StackedMLP(nn.Module):
         (*hidden, last), reduced = layers, None
         if self.reduced and self.flat.dtype == torch.float32 != (dtype := fast_dtype(self.flat.device.type)):
             reduced = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
-        return Weights(hidden, last, self.layer_norm, self.smooth, reduced)
+        return Weights(hidden, last, self.layer_norm, self.smooth, reduced, skip=self.skip)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights()(x)
@@ -149,18 +165,20 @@ def unless_identity(maps: Tensor | None) -> Tensor | None:
 
 
 class Scaler(nn.Module):
-    """Standardises columns. A constant column keeps its scale."""
+    """Standardises columns, after `mixing` [size, size] them if that is given. A constant column keeps its scale."""
 
     mean: Tensor
     std: Tensor
+    mixing: Tensor | None
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, mixing: Tensor | None = None) -> None:
         super().__init__()
+        self.register_buffer("mixing", mixing, persistent=False)
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("std", torch.ones(size))
 
     def fit(self, rows: Tensor) -> None:
-        std, mean = torch.std_mean(rows.double(), dim=0, correction=0)
+        std, mean = torch.std_mean(self._mixed(rows).double(), dim=0, correction=0)
         self.mean.copy_(mean)
         self.std.copy_(torch.where(std > 1e-6 * mean.abs() + 1e-30, std, 1.0))
 
@@ -170,11 +188,14 @@ class Scaler(nn.Module):
         self.std.copy_(torch.where(high > low, (high - low) / 2, 1.0))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
+        return (self._mixed(x) - self.mean) / self.std
 
     def clipped(self, x: Tensor) -> Tensor:
         """For a network's input, where one wild value must not swamp the rest."""
-        return ((x - self.mean) / self.std).clamp(-CLIP, CLIP)
+        return self.forward(x).clamp(-CLIP, CLIP)
 
     def restore(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.mean, x, self.std)
+
+    def _mixed(self, x: Tensor) -> Tensor:
+        return x if self.mixing is None else x @ self.mixing

@@ -1,5 +1,7 @@
 """What every planner looks like from outside, and the simplest one: a task-conditioned policy with its critics."""
 
+from collections.abc import Callable
+from copy import copy
 from typing import Self
 
 import numpy as np
@@ -19,6 +21,8 @@ class Agent:
     device: torch.device
     obs_size: int | None = None
     bounds: tuple[Tensor, Tensor] | None = None
+    holds_limits = True
+    """Whether its last plan did, if it has any."""
 
     def limited(self, obs_size: int, low: Tensor, high: Tensor) -> Self:
         self.obs_size, self.bounds = obs_size, (low, high)
@@ -35,12 +39,15 @@ class Agent:
 
     def act(self, obs: ArrayLike | Tensor) -> np.ndarray:
         """The action for one observation [obs], or one action a task for [tasks, obs]."""
+        return self._act(obs, self.decide)
+
+    def _act(self, obs: ArrayLike | Tensor, decide: Callable[[Tensor], Tensor]) -> np.ndarray:
         with torch_defaults(inference=True):
             given = finite_copy("obs", obs)
             batch, size = torch.atleast_2d(given).to(self.device), self.obs_size
             if batch.ndim > 2 or not batch.numel() or batch.shape[1] != (size or batch.shape[1]):
                 raise MetamodelError(f"obs must be [{size or 'obs'}] or [tasks, {size or 'obs'}], not {[*given.shape]}")
-            action = self.decide(batch)
+            action = decide(batch)
             actions = (action.clamp(*self.bounds) if self.bounds else action).cpu().numpy().copy()
         return actions if given.ndim == 2 else actions[0]
 
@@ -64,6 +71,8 @@ class Policy(Agent):
         boldness: float = 1.0,
     ) -> None:
         self.net, self.tasks, self.device, self.boldness = net, tasks[:, None], tasks.device, boldness
+        if net.goal_scaler:  # the last entries are the goal's; until it is aimed, the average one
+            self.tasks = torch.nn.functional.pad(self.tasks, (0, len(net.goal_scaler.mean)))
         self.obs_maps, self.action_maps = unless_identity(obs_maps), unless_identity(action_maps)
         self.obs_size, scaler = len(net.obs_scaler.mean), net.action_scaler
         self.low, self.high = scaler.mean - scaler.std, scaler.mean + scaler.std
@@ -72,6 +81,14 @@ class Policy(Agent):
 
     def decide(self, obs: Tensor) -> Tensor:
         return self.action(obs[:, None])[:, 0]
+
+    def aiming(self, goals: Tensor) -> "Policy":
+        """For goals [tasks, goal], if its net is told one."""
+        if not (scaler := self.net.goal_scaler):
+            return self
+        own = copy(self)
+        own.tasks = torch.cat([self.tasks[..., : -goals.shape[1]], scaler.clipped(goals)[:, None]], dim=-1)
+        return own
 
     def inputs(self, obs: Tensor) -> Tensor:
         """What the networks are given, for obs [..., tasks, rows, obs]."""

@@ -54,6 +54,18 @@ class ImaginationSettings:
 
 
 @dataclass(frozen=True)
+class GradientSettings:
+    horizon: Count = 24
+    """Steps; a model with history plans at least twice as far as it looks back."""
+    moves: Count = 8
+    """Stretches of a plan, each with one action. They grow longer towards its end."""
+    iterations: Count = 3
+    """Newton steps in each decision."""
+    steadiness: Weight = 0.25
+    """The cost of changing an action, beside the reward's own curvature. It stands for the model's errors."""
+
+
+@dataclass(frozen=True)
 class SearchSettings:
     optimiser: Literal["cem", "mppi"] = "cem"
     horizon: Count = 10

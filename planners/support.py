@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .limits import Limits
+
 POINTS, NEW_POINTS = 768, 256  # kept of the logs, and of a task's own steps
 COVERED = 0.95  # of the logs lie within the radius of a point
 LEAST_RADIUS = 2.0  # standard deviations
@@ -37,8 +39,9 @@ class Support(NamedTuple):
         return ((x - self.points[nearest]).square().sum(1) + 1e-12).sqrt().view(obs.shape[:-1])
 
     def known(self, obs: Tensor) -> Tensor:
-        """[...] from 1 within a ball, smoothly down to 0."""
-        return 1 - ((self.distance(obs) - 1) / FADE).clamp(0, 1).square()
+        """[...] from 1 within a ball, smoothly down to 0. It is flat at first: real gaits graze the edge at every
+        stride, and what a step loses compounds."""
+        return 1 - ((self.distance(obs) - 1) / FADE).clamp(0, 1).square().square()
 
     def grown(self, obs: Tensor, firsts: Tensor) -> "Support":
         """It takes in where episodes began, and follows `obs` outwards as far as they form a trail. A robot that
@@ -66,6 +69,8 @@ class Ground(NamedTuple):
     """What the model's `uncertainty` seldom exceeds on real steps."""
     wariness: float = 1.0
     """The less it is, the further the model is trusted."""
+    limits: Limits | None = None
+    """A rollout that passes one is trusted less, too."""
 
 
 def draw(rows: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

@@ -12,6 +12,7 @@ from metamodel.data.logs import Transitions
 from metamodel.model.domain import Domain
 from metamodel.model.dynamics import TaskDynamics
 from metamodel.model.estimate import TaskEstimate
+from metamodel.model.objective import OwnReward
 from metamodel.model.residual import Residual
 from metamodel.model.world import Structure, WorldModel
 from metamodel.planners import fused
@@ -78,7 +79,8 @@ def test_a_path_is_its_steps_one_by_one(reward, symmetry):
     shapes = (6, 6), (1, 6), (7, 5), (12, 4), (1, 4), (12, 12), *[(1, 4)] * 4
     residual = Residual(*(0.1 * torch.rand(shape, generator=generator) for shape in shapes))
     estimate = TaskEstimate(z[0], torch.eye(2) / 2, z[0], residual, symmetry)
-    dynamics = TaskDynamics(world, z, [estimate] * 2, reward)
+    logged = Transitions(*torch.zeros(5, 11).split([4, 2, 1, 4], 1), *torch.zeros(2, 5))
+    dynamics = TaskDynamics(world, z, [estimate] * 2, reward and OwnReward(reward, domain.layout, logged))
     obs, actions = 3 * torch.randn(2, 9, 4, generator=generator), torch.randn(3, 2, 9, 2, generator=generator)
 
     path = dynamics.roll_out(obs, lambda step, _: actions[step], 3)

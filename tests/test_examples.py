@@ -13,7 +13,7 @@ from doc_blocks import ROOT, run_page
 from metamodel.envs.registry import FAMILIES
 
 EXAMPLES = ROOT / "examples"
-SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if path.stem not in ("episodes", "my_objective"))
+SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if path.stem not in ("episodes", "my_objective", "tanks"))
 PAGE = "docs/other-planners.md"
 
 

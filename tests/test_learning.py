@@ -14,7 +14,7 @@ from pytest import approx
 from tiny import play, with_settings
 
 import metamodel
-from metamodel.adapt import context, learning, tuning
+from metamodel.adapt import context, improving, tuning
 from metamodel.adapt.imagination import TRIALS
 from metamodel.config_files import overlay
 from metamodel.model.world import Ensemble
@@ -29,7 +29,7 @@ GOAL, STEPS = 0.6, 20
 SMALL = {
     "tasks": {"validation_count": 2},
     "model": {"probe_updates": 150, "updates": 400, "width": 24, "depth": 2, "z_size": 2, "encoder_width": 16},
-    "policy": {"updates": 100, "learner": {"width": 24}},
+    "policy": {"updates": 100, "best_share": 1.0, "learner": {"width": 24}},
     "imagination": {"updates": 160, "rollouts": 96, "horizon": 3, "length": 10, "discount": 0.8},
     "adapt": {"dyna_updates": 60, "tuning": 1.5},
 }
@@ -162,14 +162,10 @@ def test_after_a_clearly_worse_episode_the_best_policy_plays_again(model, monkey
     monkeypatch.setattr(
         PolicyLearner, "improve", lambda self, *_: self.net.actor.layers(self.net.actor.flat)[-1][1].sub_(1)
     )
-    monkeypatch.setattr(learning, "finish", fake_promises(learning.finish))
+    monkeypatch.setattr(improving, "finish", lambda work: torch.zeros(3 * TRIALS))
     first, worse, third = curve(with_settings(model, tuning=0), Spring(), 3)[1]
     assert worse < first - 5 and third == approx(first, abs=0.7)
     assert curve(with_settings(model, tuning=0, rollback=False), Spring(), 3)[1][2] < first - 5
-
-
-def fake_promises(finish):
-    return lambda work: torch.zeros(3 * TRIALS) if work.__name__ == "promise" else finish(work)
 
 
 def test_a_policy_that_the_model_expects_less_of_never_plays(model):

@@ -8,6 +8,7 @@ from pytest import approx
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from metamodel.config import ModelSettings
+from metamodel.data.history import Layout
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler
 from metamodel.eval.results import auroc
@@ -57,14 +58,14 @@ def test_reward_loss_charges_for_the_networks_part(form, charged):
     head = RewardHead(form, 1, 3, 2, rng()).requires_grad_(False)
     head.net.flat.zero_()
     head.net.layers(head.net.flat)[-1][1][..., :2] = torch.tensor([-1.0, 0.5])  # log variance -3.5, reward 0.5
-    loss = reward_loss(head, Domain(1, 1), constant_rows(1, 1, 4, reward=0.6), torch.zeros(1, 2))
+    loss = reward_loss(head, Domain(Layout(1, 1)), constant_rows(1, 1, 4, reward=0.6), torch.zeros(1, 2))
     assert loss == approx(0.5 * e**-1.75 * (0.01 * e**3.5 - 3.5) + NONLINEAR_PENALTY * charged, rel=1e-4)
 
 
 @pytest.mark.parametrize("weight", [0.0, 0.3])
 def test_unicorn_ss_loss(weight):
     settings = ModelSettings(members=2, width=4, depth=1, z_size=2, focal_weight=weight)
-    world = WorldModel(Domain(1, 1), Structure("shared", "shared"), settings, rng()).requires_grad_(False)
+    world = WorldModel(Domain(Layout(1, 1)), Structure("shared", "shared"), settings, rng()).requires_grad_(False)
     for parameter in world.parameters():
         parameter.zero_()
     world.domain.reward.mean.fill_(1)

@@ -9,6 +9,7 @@ from pytest import approx
 
 from metamodel.config import Config
 from metamodel.config_files import overlay
+from metamodel.data.history import Layout
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler, sums_to_go
 from metamodel.eval.representation import behaviour_shift, linear_probe
@@ -56,7 +57,7 @@ def zeroed(module):
     ],
 )
 def test_objectives_whose_networks_give_zero(method, progress, expected):
-    config, domain = overlay(Config(), {"model": {"focal_weight": 0.5}}), Domain(1, 1)
+    config, domain = overlay(Config(), {"model": {"focal_weight": 0.5}}), Domain(Layout(1, 1))
     objective = zeroed(OBJECTIVES[method](Setup(config, domain, 3, rng())))
     contexts = Contexts.draw(objective.encoder, domain, Sampler(steady_logs(), 0.1), config.model, rng(), progress)
     assert objective.loss(contexts).item() == approx(expected, rel=1e-4)
@@ -79,7 +80,7 @@ def test_awr_caps_its_weights():
 
 
 def test_macaws_inner_step_lowers_both_losses_and_its_rates_learn():
-    net = Macaw(overlay(Config(), {"macaw": {"inner_rate": 1e-3}}), Domain(2, 1), None, rng())
+    net = Macaw(overlay(Config(), {"macaw": {"inner_rate": 1e-3}}), Domain(Layout(2, 1)), None, rng())
     rows = Rows(*(torch.randn(shape, generator=rng()) for shape in ((30, 2), (30, 1), (30,))))
     critic, actor = net.adapt(rows)
     advantage = rows.value - net.value(critic, rows.obs)
@@ -90,7 +91,7 @@ def test_macaws_inner_step_lowers_both_losses_and_its_rates_learn():
 
 
 def test_the_transformers_loss_and_its_causality():
-    net, steps = Transformer(Config(), Domain(1, 1), None, rng()), torch.randn(1, 8, 4, generator=rng())
+    net, steps = Transformer(Config(), Domain(Layout(1, 1)), None, rng()), torch.randn(1, 8, 4, generator=rng())
     changed = torch.cat([steps[:, :5], -steps[:, 5:]], dim=1)
     moved = (net(steps[:, :5], steps) - net(steps[:, :5], changed)).abs()[0, :, 0] > 1e-6
     assert moved.tolist() == [False] * 5 + [True] * 3

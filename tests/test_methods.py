@@ -187,6 +187,6 @@ def test_qualities_are_of_equal_size_and_in_order(point_model):
 def test_the_paper_preset_says_how_long_it_will_take(tmp_path, monkeypatch, capsys):
     config = build_config({"env": "hopper_param", "preset": "paper"})
     assert (config.model.z_size, config.policy.updates, config.policy.regulariser) == (40, 200_000, "brac")
-    monkeypatch.setattr("metamodel.run.pipeline._learn", lambda *_: exit("error: work began"))
+    monkeypatch.setattr("metamodel.run.pipeline.trained", lambda *_: exit("error: work began"))
     refusal("train", "--env", "point_goal", "--preset", "paper", "--workers", 0, "--out", tmp_path)
     assert "hours on this CPU" in capsys.readouterr().err

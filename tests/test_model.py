@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from pytest import approx
 
 from metamodel.adapt.estimator import Estimator, Prior
-from metamodel.adapt.ridge import linear_model
+from metamodel.adapt.ridge import Fleet
 from metamodel.adapt.wiring import wired
 from metamodel.adapt.work import finish
 from metamodel.config import AdaptSettings, Config, ModelSettings
@@ -70,7 +70,7 @@ def test_the_priors_linear_model_is_least_squares(trained):
     world, logs = trained[0], Transitions.join([rows(500, rng(1), gain=0.5), rows(500, rng(2), gain=1.0)])
     x = torch.cat([world.domain.inputs(logs.obs, logs.action), torch.ones(logs.size, 1)], dim=1)
     expected = np.linalg.lstsq(x.numpy(), world.domain.change.clipped(logs.next_obs - logs.obs).numpy())[0]
-    assert linear_model(world.domain, logs).numpy() == approx(expected, abs=1e-3)
+    assert Fleet.of(world.domain, [logs]).mean.numpy() == approx(expected, abs=1e-3)
 
 
 def test_the_task_is_found_in_the_dynamics_along_one_direction(trained):

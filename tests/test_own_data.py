@@ -14,7 +14,7 @@ import metamodel
 from metamodel.config_files import read_table
 from metamodel.data.arrays import logs_from_arrays
 from metamodel.envs.point import PointGoal
-from metamodel.run.held_out import held_out_places, hold_out_tasks
+from metamodel.run.held_out import held_out_places, hold_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
@@ -81,7 +81,7 @@ def test_files_and_arrays_train_the_same_model_without_an_environment(tasks, cap
     run = Path("runs/mes données")
     assert "held_out" in capsys.readouterr().out and (run / "report.html").exists()
     assert results(run)["rows"] == [] and results(run)["model"]["held_out"]["error"] > 0
-    assert len(results(run)["tasks"]["train"]["coordinates"]) == 4
+    assert len(results(run)["tasks"]["train"]["coordinates"]) == 5
     assert "without --env" in refusal("evaluate", run)
 
     metamodel.train("from arrays", data=tasks, quiet=True, **read_table(SMALL))
@@ -122,17 +122,18 @@ def test_bad_data_is_refused_before_any_work(tasks):
     assert "are (2, 1) wide, and point_goal's (2, 2)" in refusal("train", "--data", "logs", *POINT)
     write("logs", [tasks[0] | {"reward": tasks[0]["reward"] * np.nan}])
     assert "task 0.npz: reward holds NaN" in refusal("train", "--data", "logs")
-    with pytest.raises(metamodel.MetamodelError, match="a single task"):
-        metamodel.train("runs/one", data=tasks[:1])
+    with pytest.raises(metamodel.MetamodelError, match="history of 900 steps"):
+        metamodel.train("runs/one", data=tasks, model={"history": 900})
     assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_holding_out_loses_and_repeats_no_task(tasks, seed):
-    kept, held = hold_out_tasks(logs_from_arrays(tasks), seed)
+    every, kept, held = hold_out(logs_from_arrays(tasks), "abcde", seed)
     assert (kept.task_count, len(held)) == (4, 1)
-    by_size = sorted([*kept.tasks(), *held], key=lambda task: task.size)
-    torch.testing.assert_close(by_size, logs_from_arrays(tasks).tasks(), rtol=0, atol=0)
+    for parts in ([*kept.tasks(), *held.values()], every.tasks()):
+        by_size = sorted(parts, key=lambda task: task.size)
+        torch.testing.assert_close(by_size, logs_from_arrays(tasks).tasks(), rtol=0, atol=0)
 
 
 def test_few_of_very_many_tasks_are_held_out():

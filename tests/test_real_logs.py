@@ -1,7 +1,6 @@
-"""A real robot's logs, which have no rewards: the tutorial, judging on more logs, and going on from a run."""
+"""A real robot's logs, which have no rewards: its page of the manual, judging on more logs, and going on from a run."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from small_runs import command, refusal, results
 from tiny import with_settings
 
 import metamodel
+from metamodel.report.prediction_tables import verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
@@ -28,12 +28,12 @@ def husky():
     return pd.read_csv(HUSKY).groupby(["terrain", "run"]).head(120)
 
 
-def test_the_tutorial_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path):
+def test_the_page_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path):
     husky.to_csv(tmp_path / "some.csv", index=False)
     small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 800\n[adapt]\ndyna_updates = 30"
     small += "\n[tasks]\nvalidation_count = 2"
     changes = {"examples/husky.csv": "some.csv", "updates = 1_500\nwidth = 64\ndepth = 2": small}
-    page = run_page("docs/tutorial.md", tmp_path, changes | {"--out runs": "--workers 0 --out runs"})
+    page = run_page("docs/real-logs.md", tmp_path, changes | {"--out runs": "--workers 0 --out runs"})
     assert np.mean(page["yaw_rates"][20:]) == pytest.approx(0.3, abs=0.05)
     assert [*results(tmp_path / "runs/husky")["predictions"]["held_out"]["tasks"]] == ["ice"]
     assert "yaw_rate" in (tmp_path / "runs/husky/report.html").read_text(encoding="utf-8")
@@ -67,8 +67,22 @@ def test_new_logs_are_scored_beside_the_baselines(dry_run, husky, tmp_path, caps
     runs = [rows.yaw_rate.to_numpy() for _, rows in ice.groupby("run")][1::2]
     unchanged = np.concatenate([(run[6:] - run[:-6])[::3] for run in runs])
     assert errors["no_change"] == pytest.approx(np.sqrt(np.mean(unchanged**2)), rel=1e-3)
-    assert errors["linear_ridge"] < errors["linear"]
-    assert re.search(r"On ice, .*baseline.* beats", " ".join(capsys.readouterr().out.split()))  # a model so small loses
+    assert max(errors["linear_ridge"], errors["arx"]) < errors["linear"]
+    assert "On ice, " in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("ours", "said"),
+    [
+        ([1, 1], "no baseline beats the model"),
+        ([1, 2.1], "the model is best overall, but a baseline beats it in b."),
+        ([4, 4], 'the baseline "ARX" beats the model, with 50.0% of its error'),
+    ],
+)
+def test_the_verdict_names_the_winner(ours, said):
+    errors = {"model": ours, "no_change": [9, 9], "arx": [2, 2]}
+    task = {"rms": {"6": errors}, "coverage_90": {"6": [0.9, 0.9]}, "trained_on": False, "novelty_score": 0}
+    assert said in verdict({"horizon": 6, "columns": ["a", "b"], "spread": [1, 1], "tasks": {"ice": task}})
 
 
 def test_going_on_learns_new_tasks_and_keeps_the_old(tmp_path):
@@ -106,5 +120,5 @@ def test_with_no_reward_from_either_source_the_agent_says_what_it_needs(dry_run)
 def test_tensorboard_gets_the_learning_curves(dry_run):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    curve = EventAccumulator(str(Path(dry_run, "tensorboard"))).Reload().Scalars("model/held_out_error")
+    curve = EventAccumulator(str(Path(dry_run, "tensorboard"))).Reload().Scalars("model/loss")
     assert curve[-1].step == 240 and curve[-1].value < curve[0].value

@@ -7,6 +7,7 @@ computed from each model, given no context.
 import csv
 import importlib.metadata
 import json
+import re
 import runpy
 import shutil
 import tomllib
@@ -84,7 +85,8 @@ def test_a_finished_run_opens_whole(run, tmp_path):
     folder = STORED / run
     metamodel.load(folder).save(tmp_path / "again.safetensors")
     old, new = load_file(folder / "model.safetensors"), load_file(tmp_path / "again.safetensors")
-    for name in (name for name in old if not name.startswith(("prior.", "policy."))):  # the policy: see its answers
+    # The policy is known by its answers, and predictions are no longer kept within bounds.
+    for name in (name for name in old if not re.search(r"^prior\.|^policy\.|domain.obs_(low|high)", name)):
         assert torch.equal(new[name], old[name]), name
     assert holds(read_json(folder / "results.json"), results(folder))
     lines = (folder / "metrics.jsonl").read_text().splitlines()

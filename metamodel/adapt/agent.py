@@ -12,24 +12,28 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..config import Planner
 from ..data.logs import Transitions
 from ..errors import MetamodelError
-from ..model.dynamics import Reward, TaskDynamics
+from ..model.dynamics import TaskDynamics
+from ..model.objective import Objective, Reward
 from ..planners.checks import torch_defaults, whole_number
+from ..planners.policy import Policy
 from ..progress import Progress
 from ..seeds import seed_for
 from ..storage import blaming_contents, checked_path, nested, read_tensors, section, write_tensors
+from .aims import default_planner, objective_of
 from .change import MIN_BEFORE, ChangeDetector, since_change
 from .context import EpisodeBuffer, Observer, is_due
 from .estimator import RESIDUAL_ROWS
+from .export import ExportedPolicy, export_onnx
 from .knowledge import Knowledge
 from .learning import learned
-from .reward import CheckedReward
 from .saving import knowledge_tensors, stored_knowledge
-from .wiring import ExportedPolicy
+from .steering import Steering
 from .work import STEP_ROWS, Work
 
 JUDGED_TOGETHER = 3  # steps: the model takes hardly longer over a few rows than over one
@@ -66,15 +70,17 @@ class AdaptiveAgent(Observer):
         experience: Transitions,
         planner: Planner | None,
         seed: int,
-        reward: Reward | None = None,
+        objective: Objective | None = None,
         quiet: bool = False,
     ) -> None:
         model = knowledge.model
-        # A reward of the user's own gets a policy of its own, whatever planner suited the learned one.
-        self.planner = planner or ("guided" if reward and model.default_planner == "mpc" else model.default_planner)
-        self.seed, self.reward, self.quiet = seed, reward, quiet
+        self.objective = objective = objective or Objective()
+        self.planner = planner or default_planner(model, knowledge.estimate, objective)
+        self.seed, self.reward, self.quiet = seed, objective.reward, quiet
         self.domain, self.device = model.world.domain, model.device
         self.domain.limit(self)
+        self.bounds = objective.bounds or self.bounds
+        self.steering = Steering(objective, self.planner)
         self.experience, self.detector = EpisodeBuffer(experience), ChangeDetector()
         self.counts = Counts(has_warned=knowledge.estimate.novelty.out_of_depth)
         self.revision: Revision | None = None
@@ -85,15 +91,24 @@ class AdaptiveAgent(Observer):
     @torch_defaults()
     def dynamics(self) -> TaskDynamics:
         """Its present model of the task."""
-        return self.knowledge.model.dynamics([self.knowledge.estimate], self.reward).for_user(self.experience.latest())
+        dynamics = self.knowledge.model.dynamics([self.knowledge.estimate], self.reward)
+        return dynamics.for_user(self.experience.latest()).facing(self.steering.latest_aim)
 
     @property
     @torch_defaults()
     def policy(self) -> ExportedPolicy:
-        """Its present policy, with no planning, as a plain module from observations to actions."""
-        if self.reward and self.knowledge.model.is_offline(self.knowledge.controller.net):
-            raise MetamodelError("this agent has not learned a policy for its reward; leave `planner` out")
-        return ExportedPolicy(self.wired_policy)
+        """Its present policy, with no planning, as a plain module from states (and any goal) to actions. It first
+        learns one, if it has none for its reward."""
+        self._ensure_policy()
+        return ExportedPolicy(self.wired_policy, self.bounds)
+
+    @property
+    def wired_policy(self) -> Policy:
+        return self.steering.policy
+
+    def export(self, path: str | os.PathLike) -> None:
+        """That policy as an ONNX file, with its past steps as an input and an output."""
+        export_onnx(lambda: self.policy, self.domain.layout, checked_path("path", path))
 
     @property
     def changes(self) -> list[int]:
@@ -105,42 +120,79 @@ class AdaptiveAgent(Observer):
         """What the model expects of the next episode, since `learn`."""
         return self.knowledge.promised
 
+    def act(
+        self, obs: ArrayLike | Tensor, goal: ArrayLike | None = None, exogenous: ArrayLike | None = None
+    ) -> np.ndarray:
+        """The action for an observation. `goal` and `exogenous` are each [dim] for now, or [steps, dim] from now on."""
+        if self.reward or goal is not None or exogenous is not None or self.domain.layout.exogenous:
+            with torch_defaults():
+                self.steering.look_ahead(goal, exogenous)
+                if self.planner == "policy" and not self.knowledge.taught:
+                    self._ensure_policy()
+                if self.steering.follows_policy and not self.knowledge.has_policy_for(self.reward):
+                    self._adopt(self.knowledge)  # the reward has changed, and the policy would ignore that
+        return super().act(obs)
+
     def decide(self, obs: Tensor) -> Tensor:
-        return self.inner.decide(obs)
+        return self.steering.decide(obs, self.quiet)
+
+    def last_exogenous(self) -> Tensor | None:
+        return self.steering.last_exogenous()
 
     @torch_defaults()
     def reset(self) -> None:
         """Call at the start of each episode. It first learns from any steps that it has not yet learned from."""
         if self.counts.seen > self.counts.learned_at:
             self.learn()
-        self.inner.reset()
+        self.steering.reset()
 
     @torch_defaults()
     def learn(self, updates: int | None = None) -> None:
         """From all that it has observed, with `updates` of the policy. If it is interrupted, the agent is as it was."""
-        settings, counts = self.knowledge.model.config.adapt, self.counts
+        self._learn(updates, trains_policy=self.planner in ("policy", "guided"))
+
+    def prepared(self) -> Self:
+        """After a round of learning, if it needs a policy for the user's reward or its context is unfamiliar."""
+        needs_policy = self.reward and not self.reward.has_goal and self.planner in ("policy", "guided")
+        if needs_policy or self.knowledge.estimate.novelty.out_of_depth:
+            self.learn()
+        return self
+
+    def _learn(self, updates: int | None, trains_policy: bool) -> None:
+        settings, counts, goals = self.knowledge.model.config.adapt, self.counts, self.steering.goals
         updates = settings.dyna_updates if updates is None else whole_number("updates", updates)
-        played = min(counts.seen - counts.learned_at, self.experience.size)
-        given = self.experience.latest(), played, self.reward, updates, self.seed, Progress(None, self.quiet, PATIENCE)
-        self._adopt(learned(self.knowledge, *given, trains_policy=self.planner != "mpc"))
+        played, objective = min(counts.seen - counts.learned_at, self.experience.size), self.steering.objective
+        if objective.has_goal and goals is None:  # there is nothing to aim for yet
+            played, objective, trains_policy = 0, Objective(), False
+        given = self.experience.latest(), played, objective, goals, updates, self.seed
+        self._adopt(learned(self.knowledge, *given, Progress(None, self.quiet, PATIENCE), trains_policy))
         self.counts = replace(counts, revised_at=counts.seen, learned_at=counts.seen)
         self.revision, self.detector = None, ChangeDetector()
         self.experience.end_episode()
         self._warn_once()
 
-    def prepared(self) -> Self:
-        """After a round of learning, if its reward is the user's own or its context is unfamiliar."""
-        if self.reward or self.knowledge.estimate.novelty.out_of_depth:
-            self.learn()
-        return self
+    def _ensure_policy(self) -> None:
+        if self.objective.has_goal and self.steering.goals is None:
+            raise MetamodelError(
+                "the reward names a goal, and this agent has been given none: pass goal= to `act` first"
+            )
+        if not self.knowledge.has_policy_for(self.reward):
+            self._learn(None, trains_policy=True)
+        if not self.knowledge.has_policy_for(self.reward):
+            raise MetamodelError(
+                "no policy can be learned for this reward: it changes from call to call, or adapt.dyna_updates is 0"
+            )
 
     @torch_defaults()
     def save(self, path: str | os.PathLike) -> None:
         """Its model, policy, estimate and experience, for `metamodel.load_agent`. The file is replaced atomically."""
         tensors, facts = knowledge_tensors(self.knowledge)
-        tensors |= nested("experience", self.experience.latest()._asdict()) | nested("search", self.inner.state())
+        tensors |= nested("experience", self.experience.latest()._asdict()) | nested(
+            "steering", self.steering.tensors()
+        )
         own: dict[str, Any] = {"planner": self.planner, "seed": self.seed, "has_own_reward": self.reward is not None}
         own |= {"counts": asdict(self.counts), "detector": asdict(self.detector), "revision": self.revision}
+        own |= {"limits": self.objective.ranges}
         write_tensors(checked_path("path", path), "an agent", tensors, {**facts, **own})
 
     @staticmethod
@@ -151,16 +203,16 @@ class AdaptiveAgent(Observer):
             knowledge = stored_knowledge(tensors, facts, device)
             experience = Transitions(**section("experience", tensors))
             planner, seed, had_own_reward = facts["planner"], facts["seed"], facts["has_own_reward"]
+            limits = dict(facts["limits"])
         if had_own_reward and reward is None:
             raise MetamodelError(f"the agent in {path} had a reward of its own: pass the same function as reward=")
         if reward is not None and not had_own_reward:
             raise MetamodelError(f"the agent in {path} acted for the learned reward: leave `reward` out")
-        checked = None if reward is None else CheckedReward(reward, knowledge.model.memory.data)
-        agent = AdaptiveAgent(knowledge, experience, planner, seed, checked)
+        agent = AdaptiveAgent(knowledge, experience, planner, seed, objective_of(knowledge.model, reward, limits))
         with blaming_contents(path):
             agent.counts, agent.detector = Counts(**facts["counts"]), ChangeDetector(**facts["detector"])
             agent.revision = Revision(*facts["revision"]) if facts["revision"] else None
-            agent.inner.restore(section("search", tensors))
+            agent.steering.restore(section("steering", tensors))
         agent._work = agent._taken_up(agent.revision) if agent.revision else None
         return agent
 
@@ -170,10 +222,12 @@ class AdaptiveAgent(Observer):
     @torch.no_grad()
     def record(self, step: Transitions, running: np.ndarray) -> None:
         counts, detector = self.counts, self.detector
+        if not (step := self.steering.observed(step)).size:
+            return
         self.experience.append(step)
         counts.seen += 1
         if self.knowledge.model.config.adapt.changes and (counts.seen - counts.learned_at) % JUDGED_TOGETHER == 0:
-            detector.update(self._expected, self.experience.latest(JUDGED_TOGETHER))
+            detector.update(self.steering.dynamics, self.experience.latest(JUDGED_TOGETHER))
         is_testing = self.revision and self.revision.suspected
         if detector.suspects and not is_testing and self.experience.size - detector.rows >= MIN_BEFORE:
             detector.tested = detector.rows
@@ -223,12 +277,8 @@ class AdaptiveAgent(Observer):
         self._warn_once()
 
     def _adopt(self, knowledge: Knowledge) -> None:
-        model, estimates, (net, boldness) = knowledge.model, [knowledge.estimate], knowledge.controller
-        expected, policy = model.dynamics(estimates, self.reward), model.wired(estimates, net, boldness)
-        # With no policy for the user's own reward, there is nothing to guide a search.
-        name = "mpc" if self.reward and model.is_offline(net) and self.planner == "guided" else self.planner
-        self.inner = model.planner(name, expected, policy, seed_for(self.seed, self.counts.seen))
-        self.knowledge, self._expected, self.wired_policy = knowledge, expected, policy
+        self.steering.adopt(knowledge, self.experience.latest(WARNING_ROWS), seed_for(self.seed, self.counts.seen))
+        self.knowledge = knowledge
 
     def _warn_once(self) -> None:
         estimate = self.knowledge.estimate

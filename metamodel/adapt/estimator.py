@@ -17,12 +17,13 @@ from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
 from ..planners.support import Support
 from .fit import Fit, Guess
-from .ridge import MIN_ROWS, fit_residual, linear_model
+from .ridge import MIN_ROWS, Fleet, fit_residual
 from .work import CALL_ROWS, Work, in_pieces
 
 FIT_ROWS, RESIDUAL_ROWS, BLOCK = 400, 6000, 10  # a longer context is thinned to so many rows, in blocks
 FEWEST_ROWS = 4  # to fit to; with fewer that the model knows, it is fitted to all
 SUPPORTING = 0.5  # of the logs' episodes, by return. The others hold falls, of which the model knows little
+WILD = 0.02  # of the rows count no more than the rest do, so that no one reading makes a task unfamiliar
 WORTHWHILE = 0.1  # of a row's cost: more parameters always gain a little, since no model is exact
 DECISIVE = 40.0  # in costs, which are twice the negative log likelihood
 
@@ -38,11 +39,11 @@ class Prior:
     """What the logs say before any context."""
 
     support: Support
-    linear: Tensor
+    fleet: Fleet
 
     @staticmethod
     def of(world: WorldModel, memory: Logs) -> "Prior":
-        return Prior(support_of(world.domain, memory), linear_model(world.domain, memory.data))
+        return Prior(support_of(world.domain, memory), Fleet.of(world.domain, memory.tasks()))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ class Estimator:
         best = by_z = Guess(estimate.task, 0 * fit.identity)
         stands = earlier and earlier.rows and earlier.symmetry == estimate.symmetry
         known = [Guess(earlier.task, fit.fault(earlier.motors))] if earlier and stands else []
-        if self.settings.correct and fit.rows.size >= FEWEST_ROWS:
+        # With dead time, a motor shows in past actions, where the residual finds it.
+        if self.settings.correct and fit.rows.size >= FEWEST_ROWS and not domain.layout.history:
             # z may have gone far to mimic a fault, so the search for one also starts from the nominal task.
             start = by_z._replace(task=self.space.nominal) if self.world.structure.reward == "shared" else by_z
             faulty = yield from fit.find_motors([start, by_z, *known])
@@ -115,10 +117,9 @@ class Estimator:
         rows = rows._replace(action=rows.action @ estimate.motors)
         (errors, variances), residual = (yield from self._errors(rows, estimate.task)), None
         if rows.size >= MIN_ROWS:
-            x, change = domain.inputs(rows.obs, rows.action), domain.change(rows.next_obs - rows.obs).clamp(-1e3, 1e3)
-            mean = domain.change.clipped(rows.next_obs - rows.obs) - errors[:, :-1]
-            given = x, mean * domain.moving, (change - mean) * domain.moving, variances[:, :-1]
-            residual, errors[:, :-1] = yield from fit_residual(*given, self.prior.linear * domain.moving)
+            x, change = domain.inputs(rows.obs, rows.action), domain.target(rows.next_obs - rows.obs)
+            given = x, (change - errors[:, :-1]) * domain.moving, errors[:, :-1] * domain.moving, variances[:, :-1]
+            residual, errors[:, :-1] = yield from fit_residual(*given, self.prior.fleet)
         return estimate._replace(residual=residual, explained=self._misfit(errors, variances) <= self.thresholds.misfit)
 
     def _known(self, rows: Transitions) -> Transitions:
@@ -134,7 +135,8 @@ class Estimator:
 
     def _misfit(self, errors: Tensor, variances: Tensor) -> float:
         """The mean standard score of the change of state, or of the reward if that is more."""
-        scores, moving = (errors.abs() * variances.rsqrt()).mean(0), self.world.domain.moving
+        scores, moving = errors.abs() * variances.rsqrt(), self.world.domain.moving
+        scores = scores.minimum(scores.quantile(1 - WILD, 0, interpolation="lower")).mean(0)
         return max(scores[:-1] @ moving / moving.sum().clamp(min=1), scores[-1]).item()
 
 

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..model.dynamics import TaskDynamics
-from ..planners.dynamics import Act, Path, Step
+from ..planners.checks import full_precision, real_numbers
+from ..planners.dynamics import Step
 from ..planners.policy import Policy
 
 
@@ -20,7 +21,7 @@ class GuidedDynamics:
         """Offsets go up to `reach` half ranges either way."""
         self.dynamics, self.policy, self.discount = dynamics, policy, discount
         self.obs_size, self.action_size = dynamics.obs_size, dynamics.action_size
-        self.members = dynamics.members
+        self.members, self.layout, self.state = dynamics.members, dynamics.layout, dynamics.state
         self._low, self._high = dynamics.action_low, dynamics.action_high
         self._reach = reach * (self._high - self._low) / 2
 
@@ -32,35 +33,24 @@ class GuidedDynamics:
     def action_high(self) -> Tensor:
         return self._reach.clone()
 
-    @torch.autocast("cpu", enabled=False)
+    @full_precision()
     def step(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor, **options: Any) -> Step:
-        """`options` are `sample` and `generator`, as in the model's own `step`."""
-        obs, action, shape = self._commands(obs, action)
-        step = self.dynamics.step(obs, action, **options)
-        now, then = self.policy.value(torch.stack([obs, step.next_obs]))
-        step = step._replace(reward=self._gain(step, now, then))
-        return Step(*(part.reshape((*shape, *part.shape[2:])) for part in step))
+        """`options` are those of the model's own `step`."""
+        state, command = self._commands(obs, action)
+        step = self.dynamics.step(state, command, **options)
+        both = torch.stack(torch.broadcast_tensors(state, step.next_obs))
+        now, then = self.policy.value(both.reshape(1, -1, self.obs_size)).view(both.shape[:-1])
+        return step._replace(reward=step.reward + self.discount * then.masked_fill(step.terminated, 0) - now)
 
-    @torch.autocast("cpu", enabled=False)
-    def roll_out(self, obs: Tensor, act: Act, *args: Any, **options: Any) -> Path:
-        """As the model's own `roll_out`, with `act` giving offsets."""
-        path = self.dynamics.roll_out(obs, lambda step, seen: self._command(seen, act(step, seen)), *args, **options)
-        values = self.policy.value(torch.cat([obs[None], path.next_obs]))
-        return path._replace(reward=self._gain(path, values[:-1], values[1:]))
-
-    @torch.autocast("cpu", enabled=False)
+    @full_precision()
     def action(self, obs: ArrayLike | Tensor, offset: ArrayLike | Tensor) -> np.ndarray | Tensor:
         """What to send to the real system: a tensor if `obs` is one, and otherwise an array."""
-        _, action, shape = self._commands(obs, offset)
-        action = action.reshape(*shape, self.action_size)
-        return action if isinstance(obs, Tensor) else action.numpy(force=True)
+        is_bare = self.layout.history and real_numbers("obs", obs).shape[-1:] == (self.layout.observed,)
+        _, command = self._commands(self.state(obs) if is_bare else obs, offset)
+        return command if isinstance(obs, Tensor) else command.numpy(force=True)
 
-    def _commands(self, obs: ArrayLike | Tensor, offset: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
-        obs, offset, shape = self.dynamics.as_rows(obs, offset)
-        return obs[0], self._command(obs[0], offset[0]), shape
-
-    def _command(self, obs: Tensor, offset: Tensor) -> Tensor:
-        return (self.policy.action(obs) + offset).clamp(self._low, self._high)
-
-    def _gain(self, taken: Step | Path, now: Tensor, then: Tensor) -> Tensor:
-        return taken.reward + self.discount * then.masked_fill(taken.terminated, 0) - now
+    def _commands(self, obs: ArrayLike | Tensor, offset: ArrayLike | Tensor) -> tuple[Tensor, Tensor]:
+        """The states and their commands, in one leading shape."""
+        state, offset, shape = self.dynamics.as_rows(obs, offset)
+        command = (self.policy.action(state[0]) + offset[0]).clamp(self._low, self._high)
+        return state.reshape(*shape, self.obs_size), command.reshape(*shape, self.action_size)

@@ -13,6 +13,7 @@ from .work import CALL_ROWS, Work
 
 LOGGED, OWN, FIRST = 3000, 4000, 3000  # starts: anywhere in the logs, in the task's own steps, and where episodes begin
 USUAL = 0.9  # of real steps have no more than the usual uncertainty
+NEGLIGIBLE = 0.03  # of a usual change: members that differ by less agree, however exact they are elsewhere
 POOR = 0.01  # the share of real steps that earn less than a rollout does outside the support
 TRIALS, PIECE, LONGEST = 16, 3, 240  # rollouts in each member; their steps in one piece of work, and in all
 
@@ -38,7 +39,11 @@ def ground_of(dynamics: TaskDynamics, memory: Logs, own: Transitions, generator:
     uncertainty = plain.step(some.obs.expand(len(dynamics.z), -1, -1), some.action).uncertainty.quantile(USUAL).item()
     if visited.size:  # where it has really been, there is data, however much the members disagree
         latest = visited.rows(slice(-LOGGED, None))
-        uncertainty = max(uncertainty, dynamics.step(latest.obs, latest.action).uncertainty.quantile(USUAL).item())
+        uncertainty = max(
+            uncertainty,
+            dynamics.step(latest.obs.expand(len(dynamics.z), -1, -1), latest.action).uncertainty.quantile(USUAL).item(),
+        )
+    uncertainty = max(uncertainty, NEGLIGIBLE)
     worst = rewards.quantile(POOR).item()
     return Ground(torch.cat(starts), support, min(worst, 0) if domain.can_end else worst, rewards, uncertainty)
 
@@ -62,7 +67,7 @@ def promise(
     for _ in range(0, min(steps, LONGEST), PIECE):
         path = sampled_path(dynamics, obs, lambda _, obs: policy.action(obs), PIECE, generator)
         for known, reward, terminated in zip(ground.support.known(path.next_obs), *path[1:], strict=True):
-            trusted = trusted * known
+            trusted = trusted * known if ground.wariness else trusted
             rewards.append(alive * (trusted * (reward - ground.worst_reward) + ground.worst_reward))
             alive = alive * ~terminated
         obs = path.next_obs[-1]

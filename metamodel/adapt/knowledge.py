@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..data.logs import Transitions
-from ..model.dynamics import Reward
 from ..model.estimate import TaskEstimate
+from ..model.objective import OwnReward
 from ..planners.actor_critic import ActorCritic
 from ..seeds import torch_rng
 from .imagination import ground_of, is_clear, promise
@@ -31,6 +32,16 @@ class Episode(NamedTuple):
     """It ended, or left the support, before it could teach anything."""
 
 
+class Taught(NamedTuple):
+    """The user's reward, as it was when a policy learned for it."""
+
+    sample: Tensor
+    goal: Tensor | None = None  # that the sample was taken under
+
+    def is_still(self, reward: OwnReward) -> bool:
+        return torch.allclose(reward.sample(self.goal), self.sample, rtol=1e-4, atol=0)
+
+
 class Knowledge(NamedTuple):
     model: TrainedModel
     """With the ensemble as it has been fine-tuned, and the policies as they were trained offline."""
@@ -45,17 +56,21 @@ class Knowledge(NamedTuple):
     """The return that the model expects of the next episode."""
     wariness: float = 1.0
     """Of the model, in the last round."""
+    taught: Taught | None = None
 
     @staticmethod
     def of(model: TrainedModel, estimate: TaskEstimate) -> "Knowledge":
         return Knowledge(model, estimate, Controller(net := model.offline_policy(estimate)), net)
+
+    def has_policy_for(self, reward: OwnReward | None) -> bool:
+        return reward is None or bool(self.taught and self.taught.is_still(reward))
 
     def revised(self, estimate: TaskEstimate) -> "Knowledge":
         """Until it has learned, it plays the offline policy that suits the estimate."""
         return self._replace(estimate=estimate) if self.rounds else Knowledge.of(self.model, estimate)
 
     def after_change(
-        self, estimate: TaskEstimate, rows: Transitions, reward: Reward | None, seed: int
+        self, estimate: TaskEstimate, rows: Transitions, reward: OwnReward | None, seed: int
     ) -> Work["Knowledge"]:
         """Returns from before no longer count. A policy that was learned for the old task gives way to the offline
         one, which knows every task a little, if that clearly earns more in the new task."""
@@ -70,4 +85,4 @@ class Knowledge(NamedTuple):
                 policy = model.wired([estimate], net, controller.boldness)
                 returns.append((yield from promise(policy, dynamics, ground, rows.obs, COMPARED_STEPS, seed)))
             controller = controller._replace(net=offline) if is_clear(returns[1] - returns[0]) else controller
-        return Knowledge(model, estimate, controller, controller.net, rounds=self.rounds)
+        return Knowledge(model, estimate, controller, controller.net, rounds=self.rounds, taught=self.taught)

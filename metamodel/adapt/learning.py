@@ -1,29 +1,26 @@
 """The slow loop. One round: judge the last episode by its real return, estimate the task, fine-tune the ensemble, and
 improve the policy in it. It changes nothing that it is given."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from ..data.glitches import find_glitches
 from ..data.logs import Transitions
-from ..model.dynamics import Reward, TaskDynamics
-from ..planners.actor_critic import ActorCritic
-from ..planners.learner import PolicyLearner
-from ..planners.support import Ground
+from ..model.objective import Objective, Outlook
 from ..progress import Progress
 from ..seeds import torch_rng
-from .imagination import first_states, ground_of, is_clear, promise
+from .aims import is_smooth
+from .goals import likely_goals
+from .imagination import first_states, ground_of
+from .improving import ImaginedTask
 from .judging import judged
-from .knowledge import Controller, Knowledge
+from .knowledge import Controller, Knowledge, Taught
 from .tuning import fine_tuned
 from .work import finish
 
 TUNING_COST = 0.2  # of an update of the policy, for the time that is left
-# A policy first looks for a reward that is new to it with this noise on its actions, and this factor on its rate.
-SEARCHING_NOISE, SEARCHING_RATE = 0.8, 4
 
 
 @torch.no_grad()
@@ -31,47 +28,64 @@ def learned(
     known: Knowledge,
     experience: Transitions,
     played: int,
-    reward: Reward | None,
+    objective: Objective,
+    goals: Tensor | None,
     updates: int,
     seed: int,
     progress: Progress,
     trains_policy: bool = True,
 ) -> Knowledge:
-    """The last `played` rows of `experience` are an episode by `known.controller`."""
-    model, settings = known.model, known.model.config.adapt
+    """The last `played` rows of `experience` are an episode by `known.controller`. The latest of `goals` is last."""
+    model, settings, reward = known.model, known.model.config.adapt, objective.reward
     estimate = finish(model.estimator.update(experience, known.estimate))
     if not updates:
         return known.revised(estimate)
     generator = torch_rng(seed, "learning", known.rounds, device=model.device)
-    dynamics = model.dynamics([estimate], reward)
+    goal, is_new_reward = None if goals is None else goals[-1], not known.has_policy_for(reward)
+    outlook = Outlook(None if goal is None else goal[None, None])
+    dynamics = model.dynamics([estimate], reward).facing(outlook)
     ground = ground_of(dynamics, model.memory, experience, generator)
-    verdict = judged(known, dynamics, ground, experience, played)
+    # Returns under different goals or rewards say nothing of which policy is better.
+    is_comparable = goal is None and not (known.taught and is_new_reward)
+    known = known if is_comparable else known._replace(best=None)
+    verdict = judged(known, dynamics, ground, experience, played if is_comparable else 0)
 
-    is_new_reward = reward is not None and model.is_offline(known.candidate)
-    tuning = round(settings.tuning * updates) if experience.size else 0
+    # A smooth system's model holds far from its data, and so does its residual. If that explains the experience,
+    # fine-tuning could only learn the noise. A gait's residual would hold the policy to that gait.
+    is_plant = (reward.has_gradient if reward else not trains_policy) and is_smooth(model, estimate)
+    tuning = round(settings.tuning * updates) if experience.size and not (is_plant and estimate.explained) else 0
     total = updates * (2 if is_new_reward else 1) if trains_policy else 0
     with progress.stage("learning", round(TUNING_COST * tuning) + total) as advance:
         if tuning:
-            weights = ground.support.known(experience.obs)
-            world = fine_tuned(model, estimate, experience, weights, tuning, generator, lambda: advance(TUNING_COST))
+            sound = _without_glitches(experience, model.world.domain.layout.present)
+            weights = ground.support.known(sound.obs)
+            world = fine_tuned(model, estimate, sound, weights, tuning, generator, lambda: advance(TUNING_COST))
             model = replace(model, world=world)
             estimate = finish(model.estimator.with_residual(estimate, experience))
         rival = verdict.best.controller.net if verdict.best and known.rounds else model.offline_policy(estimate)
-        controller = known.controller._replace(boldness=verdict.boldness)
-        known = Knowledge(model, estimate, controller, known.candidate, verdict.best, known.rounds + 1)
-        known = known._replace(wariness=verdict.wariness)
+        known = known._replace(
+            model=model, estimate=estimate, best=verdict.best, rounds=known.rounds + 1, promised=None
+        )
+        known = known._replace(
+            controller=known.controller._replace(boldness=verdict.boldness), wariness=verdict.wariness
+        )
         if not trains_policy:
-            return known
+            return known._replace(taught=None)
 
-        dynamics = model.dynamics([estimate._replace(residual=None)], reward)
-        ground = ground_of(dynamics, model.memory, experience, generator)._replace(wariness=verdict.wariness)
+        dynamics = model.dynamics([estimate if is_plant else estimate._replace(residual=None)], reward).facing(outlook)
+        ground = ground_of(dynamics, model.memory, experience, generator)
+        ground = ground._replace(wariness=0 if is_plant else verdict.wariness, limits=objective.limits)
         firsts = first_states(experience if experience.size else model.memory.data)
-        imagined = _Imagined(known, dynamics, ground, firsts, verdict.steps, seed)
+        likely = None if reward is None or goals is None else likely_goals(reward, goals)
+        imagined = ImaginedTask(known, dynamics, ground, firsts, verdict.steps, likely, seed)
         start = imagined.better(known.candidate, rival)
         new = imagined.improved(start, is_new_reward, updates, generator, advance)
         candidate = new if is_new_reward else imagined.better(new, start)
 
-    if verdict.best and verdict.goes_back:
+    if reward and is_new_reward:
+        controller = Controller(candidate, verdict.boldness)
+        known = known._replace(best=None, taught=Taught(reward.sample(goal), goal))
+    elif verdict.best and verdict.goes_back:
         controller = verdict.best.controller
     elif reward is None and imagined.is_flattered(candidate, rival):
         controller = Controller(rival, verdict.boldness)
@@ -81,46 +95,8 @@ def learned(
     return known._replace(controller=controller, candidate=candidate, promised=promised)
 
 
-@dataclass
-class _Imagined:
-    """The task in the fine-tuned model, with episodes of `steps` from `firsts`."""
-
-    known: Knowledge
-    dynamics: TaskDynamics
-    ground: Ground
-    firsts: Tensor
-    steps: int
-    seed: int
-
-    def __post_init__(self) -> None:
-        self.promises: dict[ActorCritic, Tensor] = {}
-
-    def promise(self, net: ActorCritic) -> Tensor:
-        if net not in self.promises:
-            policy = self.known.model.wired([self.known.estimate], net, self.known.controller.boldness)
-            self.promises[net] = finish(promise(policy, self.dynamics, self.ground, self.firsts, self.steps, self.seed))
-        return self.promises[net]
-
-    def better(self, preferred: ActorCritic, other: ActorCritic) -> ActorCritic:
-        loses = other is not preferred and is_clear(self.promise(other) - self.promise(preferred))
-        return other if loses else preferred
-
-    def is_flattered(self, net: ActorCritic, rival: ActorCritic) -> bool:
-        """Whether it leads the clone by no more than the model is known to overrate such a policy."""
-        model, worst = self.known.model, self.steps * self.ground.worst_reward
-        if rival is not model.familiar_policy or model.flattery == 1:
-            return False
-        return bool(self.promise(net).mean() - worst < model.flattery * (self.promise(rival).mean() - worst))
-
-    def improved(
-        self, start: ActorCritic, is_new_reward: bool, updates: int, generator: torch.Generator, advance: Callable
-    ) -> ActorCritic:
-        """For a new reward the critic starts anew, and the actor keeps its skills, such as balance."""
-        net, model, settings = deepcopy(start), self.known.model, self.known.model.config.imagination
-        policy = model.wired([self.known.estimate], net, self.known.controller.boldness)
-        if is_new_reward:
-            net.expect(self.ground.rewards, settings.discount)
-        searching = replace(settings, noise=SEARCHING_NOISE, learning_rate=SEARCHING_RATE * settings.learning_rate)
-        for each in (searching, settings) if is_new_reward else (settings,):
-            PolicyLearner(net, each).improve(policy, self.dynamics, self.ground, updates, generator, advance)
-        return net if net.actor.flat.isfinite().all() and net.critics.flat.isfinite().all() else start
+def _without_glitches(rows: Transitions, present: int) -> Transitions:
+    readings = rows._replace(obs=rows.obs[:, :present], next_obs=rows.next_obs[:, :present]).to("cpu")
+    is_sound = torch.ones_like(rows.terminated)
+    is_sound[[glitch.row for glitch in find_glitches(readings)]] = False
+    return rows.rows(is_sound)

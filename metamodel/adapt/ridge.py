@@ -1,10 +1,13 @@
 """Fit a `Residual`: ridge regression on what the ensemble, set to a task, still gets wrong in its context.
 
-Each column of the state has a few candidates: no correction; and ridges of several strengths on the inputs alone, or
-on all features, each with the share of the linear model that suits it. They are averaged by how well they predict
-blocks of the context that they were not fitted to. Neighbouring steps are too alike to check each other, which is
-also why the marginal likelihood would choose too weak a ridge.
+Each column of the state has a few candidates: no correction; and ridges of several strengths on the inputs alone,
+on the ways in which the training tasks differ, or on all features, each with the share of the linear model that suits
+it. They are averaged by how well they predict blocks of the context that they were not fitted to. Neighbouring steps
+are too alike to check each other, which is also why the marginal likelihood would choose too weak a ridge.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,20 +25,35 @@ WAVES, WAVENUMBER = 64, 3.5  # radians across the region's radius
 COVERED = 0.95  # of the rows lie where the gate is fully open
 ODDS = 3.0  # nats by which no correction leads before any row is seen
 OUTLIER = 25.0  # times the median squared error, beyond which a row counts less
+UNLIKE = 0.05  # of the mean variance between training tasks: a new one may differ in ways that none of them does
 Z_90 = 1.6449
 
 
-def linear_model(domain: Domain, rows: Transitions) -> Tensor:
-    """[inputs + 1, obs] least squares for the standardised change of state."""
-    x = F.pad(domain.inputs(rows.obs, rows.action), (0, 1), value=1.0).double()
-    gram = x.T @ x + 1e-4 * len(x) * torch.eye(x.shape[1]).to(x)
-    return torch.linalg.solve(gram, x.T @ domain.change.clipped(rows.next_obs - rows.obs).double()).float()
+class Fleet(NamedTuple):
+    """The training tasks as linear models of the standardised change of state."""
+
+    mean: Tensor  # [inputs + 1, obs]
+    spread: Tensor  # [inputs + 1, inputs + 1] a root of the covariance of the tasks' own weights
+
+    @staticmethod
+    def of(domain: Domain, tasks: Sequence[Transitions]) -> "Fleet":
+        xs = [F.pad(domain.inputs(rows.obs, rows.action), (0, 1), value=1.0).double() for rows in tasks]
+        ys = [(domain.target(rows.next_obs - rows.obs) * domain.moving).double() for rows in tasks]
+        mean = _least_squares(torch.cat(xs), torch.cat(ys))
+        own = torch.cat([_least_squares(x, y - x @ mean, 1.0) for x, y in zip(xs, ys, strict=True)], dim=1)
+        strengths, axes = torch.linalg.eigh(own @ own.T)
+        return Fleet(mean.float(), (axes * (strengths + UNLIKE * strengths.mean() + 1e-12).sqrt()).float())
+
+
+def _least_squares(x: Tensor, y: Tensor, ridge: float = 0.0) -> Tensor:
+    return torch.linalg.solve(x.T @ x + (ridge + 1e-4 * len(x)) * torch.eye(x.shape[1]).to(x), x.T @ y)
 
 
 def fit_residual(
-    x: Tensor, mean: Tensor, error: Tensor, variance: Tensor, linear: Tensor
+    x: Tensor, mean: Tensor, error: Tensor, variance: Tensor, fleet: Fleet
 ) -> Work[tuple[Residual, Tensor]]:
     """From the ensemble's inputs, mean, error and predicted variance, each [rows, dim]. Also the held-out errors."""
+    linear = fleet.mean
     region, count, inputs = _region(x), len(x), len(linear)
     scale = _row_weights(error, variance).sqrt()[:, None]
     phi = region.locate(x)[1]
@@ -43,12 +61,11 @@ def fit_residual(
     phi = scale * phi
     yield 2 * CALL_ROWS + count // 10
 
-    # Each candidate's prior variance of each feature's weight.
-    is_input = torch.arange(phi.shape[1], device=x.device) < inputs
-    sizes = phi.square().mean(0)
-    sets = torch.stack(
-        [is_input / sizes[:inputs].sum(), 0.5 / torch.where(is_input, sizes[:inputs].sum(), sizes[inputs:].sum())]
-    )
+    # Roots of each set's prior covariance of the weights, scaled so that its features have unit length.
+    is_input = (torch.arange(phi.shape[1], device=x.device) < inputs).float()
+    alike = [is_input.diag(), F.pad(fleet.spread, (0, WAVES, 0, WAVES)), (1 - is_input).diag()]
+    on_inputs, like_fleet, on_waves = (root / (phi @ root).square().sum(1).mean().sqrt() for root in alike)
+    sets = torch.stack([on_inputs, like_fleet, (on_inputs + on_waves) / 2**0.5])
     gram, moments = (phi.T @ phi).double(), (phi.T @ targets).double()
     block = min(LONG_BLOCK, max(count // FOLDS, min(SHORT_BLOCK, count // FEWEST_FOLDS)))
     fold = (torch.arange(count, device=x.device) // block).clamp(max=count // block - 1) % FOLDS
@@ -91,11 +108,11 @@ def fit_residual(
 
 
 def _inverses(gram: Tensor, sets: Tensor) -> Tensor:
-    """[sets * ridges, features, features] (gram + ridge / prior variance)^-1."""
-    roots = sets.double().sqrt()
-    eigenvalues, axes = torch.linalg.eigh(roots[:, :, None] * gram * roots[:, None])
+    """[sets * ridges, features, features] (gram + ridge / prior covariance)^-1."""
+    roots = sets.double()
+    eigenvalues, axes = torch.linalg.eigh(roots.mT @ gram @ roots)
     axes, shrink = (
-        (roots[:, :, None] * axes)[:, None],
+        (roots @ axes)[:, None],
         1 / (eigenvalues.clamp(min=0)[:, None] + gram.new_tensor(RIDGES)[:, None]),
     )
     return ((axes * shrink[:, :, None]) @ axes.mT).flatten(0, 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import torch
@@ -18,7 +18,7 @@ from ..model.task_space import TaskSpace
 from ..model.world import Structure, WorldModel
 from ..planners.actor_critic import ActorCritic
 from ..storage import Tensors, nested, section
-from .knowledge import Controller, Episode, Knowledge
+from .knowledge import Controller, Episode, Knowledge, Taught
 from .trained import TrainedModel
 
 Facts = Mapping[str, Any]
@@ -33,6 +33,9 @@ def model_tensors(model: TrainedModel) -> tuple[Tensors, Facts]:
         "critics": model.policy.critics.shapes[0][0],
         "thresholds": model.thresholds,
         "flattery": model.flattery,
+        "history": model.world.domain.layout.history,
+        "obs_names": model.obs_names,
+        "time_step": model.time_step,
         "default_planner": model.default_planner,
     }
     parts = nn.ModuleDict({"world": model.world, "space": model.space, "policy": model.policy})
@@ -43,7 +46,8 @@ def model_tensors(model: TrainedModel) -> tuple[Tensors, Facts]:
 
 def stored_model(kind: type[Model], tensors: Tensors, facts: Facts, device: torch.device | str) -> Model:
     config, unused = overlay(Config(), facts["config"]), torch.Generator()
-    domain, (tasks, size) = Domain.shaped_like(section("world.domain", tensors)), tensors["space.anchors"].shape
+    domain = Domain.shaped_like(section("world.domain", tensors), facts["history"])
+    tasks, size = tensors["space.anchors"].shape
     attends = "world.encoder.attention.flat" in tensors
     world = WorldModel(domain, Structure(*facts["structure"]), config.model, unused, attends)
     space = TaskSpace(config.model.z_size, size, tasks)
@@ -53,13 +57,14 @@ def stored_model(kind: type[Model], tensors: Tensors, facts: Facts, device: torc
         part.requires_grad_(False).to(device)
     familiar = _with_weights(policy, weights) if (weights := section("familiar_policy", tensors)) else policy
     memory = Logs.from_tensors(section("memory", tensors)).to(device)
+    memory = replace(memory, exogenous=domain.layout.exogenous, history=domain.layout.history)
     chosen = Thresholds(*facts["thresholds"]), facts["default_planner"], facts["flattery"]
-    return kind(config, world, space, policy, familiar, memory, *chosen)
+    return kind(config, world, space, policy, familiar, memory, *chosen, tuple(facts["obs_names"]), facts["time_step"])
 
 
 def knowledge_tensors(knowledge: Knowledge) -> tuple[Tensors, Facts]:
     """Each distinct policy is stored once, and is known by its place. The offline ones have the first two."""
-    model, estimate, controller, candidate, best, rounds, promised, wariness = knowledge
+    model, estimate, controller, candidate, best, rounds, promised, wariness, taught = knowledge
     tensors, facts = model_tensors(model)
     learned = dict.fromkeys([controller.net, candidate, best.controller.net if best else candidate])
     nets = [model.policy, model.familiar_policy, *(net for net in learned if not model.is_offline(net))]
@@ -68,6 +73,9 @@ def knowledge_tensors(knowledge: Knowledge) -> tuple[Tensors, Facts]:
     tensors |= nested("estimate", {name: getattr(estimate, name) for name in ESTIMATED})
     tensors |= nested("residual", estimate.residual._asdict() if estimate.residual else {})
     tensors |= {"best.rewards": best.rewards} if best else {}
+    tensors |= (
+        {} if taught is None else nested("taught", {name: x for name, x in taught._asdict().items() if x is not None})
+    )
     return tensors, {
         **facts,
         "policies": len(nets),
@@ -96,10 +104,18 @@ def stored_knowledge(tensors: Tensors, facts: Facts, device: torch.device | str)
     place, boldness = facts["controller"]
     controller, candidate = Controller(nets[place], boldness), nets[facts["candidate"]]
     progress = facts["rounds"], facts["promised"], facts["wariness"]
-    return Knowledge(model, estimate, controller, candidate, best, *progress)
+    return Knowledge(
+        model,
+        estimate,
+        controller,
+        candidate,
+        best,
+        *progress,
+        Taught(**taught) if (taught := section("taught", tensors)) else None,
+    )
 
 
 def _with_weights(like: ActorCritic, weights: Tensors) -> ActorCritic:
-    net = deepcopy(like)
+    net = like.told_a_goal(len(weights["goal_scaler.mean"])) if "goal_scaler.mean" in weights else deepcopy(like)
     net.load_state_dict(weights)
     return net

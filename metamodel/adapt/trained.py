@@ -1,18 +1,20 @@
 """All that training leaves, and what is made of it for a task: its dynamics, its policy and its planners."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 
 from ..config import Config, Planner
 from ..data.logs import Logs, Transitions
-from ..model.dynamics import Reward, TaskDynamics
+from ..model.dynamics import TaskDynamics
 from ..model.estimate import TaskEstimate, Thresholds
+from ..model.objective import Objective, OwnReward
 from ..model.task_space import TaskSpace
 from ..model.world import WorldModel
 from ..planners.actor_critic import ActorCritic
+from ..planners.gradient import GradientMPC
 from ..planners.mpc import MPC
 from ..planners.policy import Agent, Policy
 from .estimator import Estimator, Prior
@@ -35,6 +37,9 @@ class TrainedModel:
     default_planner: Planner
     flattery: float = 1.0
     """The factor by which the model overrates a policy that has learned in it, beside the clone."""
+    obs_names: tuple[str, ...] = ()
+    time_step: float = 0.0
+    """Of its logs, or 0 if that is not known."""
 
     @cached_property
     def prior(self) -> Prior:
@@ -51,7 +56,7 @@ class TrainedModel:
     def infer(self, context: Transitions) -> TaskEstimate:
         return finish(self.estimator.update(context))
 
-    def dynamics(self, estimates: Sequence[TaskEstimate], reward: Reward | None = None) -> TaskDynamics:
+    def dynamics(self, estimates: Sequence[TaskEstimate], reward: OwnReward | None = None) -> TaskDynamics:
         z = self.space.z(torch.stack([estimate.task for estimate in estimates]))
         return TaskDynamics(self.world, z, estimates, reward)
 
@@ -64,12 +69,20 @@ class TrainedModel:
     def wired(self, estimates: Sequence[TaskEstimate], net: ActorCritic, boldness: float = 1.0) -> Policy:
         return wired(net, self.world, self.space, estimates, boldness)
 
-    def planner(self, name: Planner, dynamics: TaskDynamics, policy: Policy, seed: int) -> Agent:
+    def planner(
+        self, name: Planner, dynamics: TaskDynamics, policy: Policy, seed: int, objective: Objective | None = None
+    ) -> Agent:
         """For the tasks of `dynamics`, side by side. A search is no bolder than the policy."""
         if name == "policy":
             return policy
-        bounds = dynamics.action_low, dynamics.action_high
+        config, (_, limits, bounds, _) = self.config, objective or Objective()
+        bounds = bounds or (dynamics.action_low, dynamics.action_high)
         low, high = (torch.zeros_like(end).clamp(*bounds).lerp(end, policy.boldness) for end in bounds)
+        if name == "guided":
+            return MPC(dynamics, low, high, config.guided, policy, config.imagination.discount, seed, limits)
+        least_horizon = 2 * dynamics.layout.history  # a plan must see past the dead time
         if name == "mpc":
-            return MPC(dynamics, low, high, self.config.mpc, seed=seed)
-        return MPC(dynamics, low, high, self.config.guided, policy, self.config.imagination.discount, seed)
+            settings = replace(config.mpc, horizon=max(config.mpc.horizon, least_horizon))
+            return MPC(dynamics, low, high, settings, seed=seed, limits=limits)
+        smooth = replace(config.gradient, horizon=max(config.gradient.horizon, least_horizon))
+        return GradientMPC(dynamics, low, high, smooth, limits)

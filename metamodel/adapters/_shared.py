@@ -1,5 +1,6 @@
 """What the adapters have in common."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -53,28 +54,50 @@ def rankable(reward: Tensor) -> Tensor:
     return reward.nan_to_num(WORST_REWARD, WORST_REWARD, WORST_REWARD)
 
 
-def spaces(dynamics: BoundedDynamics) -> tuple[Box, Box]:
+def spaces(dynamics: BoundedDynamics, obs_size: int) -> tuple[Box, Box]:
     low, high = (bound.cpu().numpy() for bound in (dynamics.action_low, dynamics.action_high))
-    return Box(-np.inf, np.inf, (dynamics.obs_size,), np.float32), Box(low, high, dtype=np.float32)
+    return Box(-np.inf, np.inf, (obs_size,), np.float32), Box(low, high, dtype=np.float32)
 
 
-def as_starts(starts: ArrayLike | Tensor, obs_size: int) -> np.ndarray:
-    """First observations as [N, obs]; one alone may be given as [obs]."""
-    rows = np.atleast_2d(finite_copy("starts", starts).numpy())
-    if rows.shape[1:] != (obs_size,) or not len(rows):
-        raise MetamodelError(f"starts must be [N, {obs_size}] with N at least 1, not {list(rows.shape)}")
-    return rows
+def whole_state(dynamics: Any, obs: Tensor) -> Tensor:
+    """A bare observation, given to a model of a longer state, is that of a system at rest."""
+    layout = getattr(dynamics, "layout", None)
+    is_bare = layout and not layout.is_plain and obs.numel() and obs.shape[-1:] == (layout.observed,)
+    return dynamics.state(obs).to(obs) if is_bare else obs
+
+
+def state_to_plan_from(dynamics: BoundedDynamics, obs: Tensor) -> Tensor:
+    state = whole_state(dynamics, obs)
+    if state.shape[-1:] != (dynamics.obs_size,):
+        raise MetamodelError(f"obs must be [..., {dynamics.obs_size}], not {list(obs.shape)}")
+    if state is not obs:
+        advice = "follow its state with metamodel.adapters.states.next_state"
+        warnings.warn(f"given no past steps, this model takes the system to be at rest; {advice}", stacklevel=2)
+    return state
+
+
+def as_starts(starts: ArrayLike | Tensor, dynamics: BoundedDynamics) -> tuple[np.ndarray, int]:
+    """First states as [N, state], and how many of their columns were given. One alone may be a vector."""
+    given = torch.atleast_2d(finite_copy("starts", starts))
+    rows = whole_state(dynamics, given).numpy(force=True)
+    if rows.shape[1:] != (dynamics.obs_size,) or not len(rows):
+        raise MetamodelError(f"starts must be [N, {dynamics.obs_size}] with N at least 1, not {list(given.shape)}")
+    return rows, given.shape[1]
 
 
 class Episodes:
-    """Imagined episodes side by side, in NumPy. When to restart one is left to the caller: libraries differ."""
+    """Imagined episodes side by side, in NumPy. When to restart one is left to the caller: libraries differ.
+
+    They show as much of each state as `starts` has: all of it, or the observation alone.
+    """
 
     def __init__(
         self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor, max_steps: int, count: int, sample: bool
     ) -> None:
         self.dynamics, self.max_steps, self.sample = checked(dynamics), whole_number("max_steps", max_steps, 1), sample
         count = whole_number("num_envs", count, 1)
-        self.starts = as_starts(starts, dynamics.obs_size)
+        self.starts, self.shown = as_starts(starts, dynamics)
+        self.spaces = spaces(dynamics, self.shown)
         self.obs = np.zeros((count, dynamics.obs_size), np.float32)
         self.steps = np.zeros(count, int)
         self.started = False
@@ -83,7 +106,7 @@ class Episodes:
         """Begin these episodes again, and return every episode's observation."""
         self.steps[rows], self.started = 0, True
         self.obs[rows] = rng.choice(self.starts, len(self.steps[rows]))
-        return self.obs.copy()
+        return self.obs[:, : self.shown].copy()
 
     @torch.no_grad()
     def advance(self, action: ArrayLike, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -102,4 +125,4 @@ class Episodes:
         obs, reward, terminated, uncertainty = (part.cpu().numpy().copy() for part in step)
         self.obs[:] = obs
         self.steps += 1
-        return self.obs.copy(), reward, terminated, self.steps >= self.max_steps, uncertainty
+        return self.obs[:, : self.shown].copy(), reward, terminated, self.steps >= self.max_steps, uncertainty

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers, whole_number
-from ._shared import BoundedDynamics, Episodes, spaces
+from ._shared import BoundedDynamics, Episodes
 
 __all__ = ["ModelEnv", "ModelVectorEnv"]
 
@@ -27,7 +27,7 @@ class ModelEnv(gym.Env):
         self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor, max_steps: int, *, sample: bool = False
     ) -> None:
         self._episodes = Episodes(dynamics, starts, max_steps, 1, sample)
-        self.observation_space, self.action_space = spaces(dynamics)
+        self.observation_space, self.action_space = self._episodes.spaces
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
@@ -54,7 +54,7 @@ class ModelVectorEnv(VectorEnv):
         self._episodes = Episodes(dynamics, starts, max_steps, num_envs, sample)
         self._ended = np.zeros(num_envs, bool)
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.single_observation_space, self.single_action_space = spaces(dynamics)
+        self.single_observation_space, self.single_action_space = self._episodes.spaces
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 

@@ -6,9 +6,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..errors import MetamodelError
 from ..planners.checks import finite_copy
-from ._shared import BoundedDynamics, checked, needs, rankable
+from ._shared import BoundedDynamics, checked, needs, rankable, state_to_plan_from
 
 with needs("pytorch-mppi", "pip install pytorch-mppi"):
     import pytorch_mppi
@@ -20,7 +19,7 @@ class MPPI(pytorch_mppi.MPPI):
     """`options` are those of `pytorch_mppi.MPPI`; the bounds, the device and `noise_sigma` default to the model's.
 
     Its cost function sees only the state after a step, so a state here is [obs, last reward, ended].
-    `command` and `get_rollouts` take plain observations.
+    `command` and `get_rollouts` take the model's own states.
     """
 
     def __init__(self, dynamics: BoundedDynamics, **options: Any) -> None:
@@ -56,10 +55,8 @@ class MPPI(pytorch_mppi.MPPI):
         return self.cost_total
 
     def _widen(self, values: ArrayLike | Tensor) -> Tensor:
-        obs = finite_copy("obs", values).to(self.d, self.dtype)
-        if obs.shape[-1:] != (self._model.obs_size,):
-            raise MetamodelError(f"obs must be [..., {self._model.obs_size}], not {list(obs.shape)}")
-        return torch.nn.functional.pad(obs, (0, 2))
+        state = state_to_plan_from(self._model, finite_copy("obs", values))
+        return torch.nn.functional.pad(state.to(self.d, self.dtype), (0, 2))
 
     def _advance(self, state: Tensor, action: Tensor, time: int = 0) -> Tensor:
         obs, ended = state[..., :-2], state[..., -1:] > 0

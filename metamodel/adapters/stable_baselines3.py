@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ._shared import BoundedDynamics, Episodes, needs, spaces
+from ._shared import BoundedDynamics, Episodes, needs
 
 with needs("Stable-Baselines3", "pip install stable-baselines3"):
     from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
@@ -28,7 +28,7 @@ class ModelVecEnv(VecEnv):
     ) -> None:
         self._episodes = Episodes(dynamics, starts, max_steps, num_envs, sample)
         self._rng, self.render_mode = np.random.default_rng(), None
-        super().__init__(num_envs, *spaces(dynamics))
+        super().__init__(num_envs, *self._episodes.spaces)
 
     def reset(self) -> np.ndarray:
         if self._seeds[0] is not None:

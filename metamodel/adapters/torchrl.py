@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from packaging.version import Version
 from torch import Tensor
 
-from ._shared import BoundedDynamics, as_starts, checked, needs, rankable
+from ._shared import BoundedDynamics, as_starts, checked, needs, rankable, state_to_plan_from
 
 INSTALL = "pip install 'torchrl>=0.15'"
 
@@ -28,7 +28,10 @@ __all__ = ["ModelEnv"]
 
 
 class ModelEnv(EnvBase):
-    """Stateless: it steps the "observation" it is given. A reset draws a row of `starts` [N, obs]."""
+    """Stateless: it steps the "observation" it is given. A reset draws a row of `starts` [N, obs].
+
+    Where those are bare observations of a model with history, the rest of each state is kept under "past".
+    """
 
     batch_locked = False
 
@@ -36,23 +39,36 @@ class ModelEnv(EnvBase):
         low, high = checked(dynamics).action_low, dynamics.action_high
         super().__init__(device=low.device)
         self.dynamics = dynamics
-        self.starts = torch.from_numpy(as_starts(starts, dynamics.obs_size)).to(low.device)
+        rows, self.shown = as_starts(starts, dynamics)
+        self.starts = torch.from_numpy(rows).to(low.device)
         self.generator = torch.Generator(low.device).manual_seed(0)
-        self.observation_spec = Composite(observation=Unbounded((dynamics.obs_size,)))
+        self.observation_spec = Composite({key: Unbounded(x.shape) for key, x in self._entries(self.starts[0]).items()})
         self.state_spec = self.observation_spec.clone()
         self.action_spec = Bounded(low, high)
         self.reward_spec = Unbounded((1,))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        step = self.dynamics.step(tensordict["observation"], tensordict["action"])
+        step = self.dynamics.step(self._state(tensordict), tensordict["action"])
         reward, ended = rankable(step.reward)[..., None], step.terminated[..., None]
-        outcome = {"observation": step.next_obs, "reward": reward, "terminated": ended, "done": ended.clone()}
+        outcome = self._entries(step.next_obs) | {"reward": reward, "terminated": ended, "done": ended.clone()}
         return TensorDict(outcome, tensordict.batch_size, self.device)
 
     def _reset(self, tensordict: TensorDictBase | None) -> TensorDictBase:
         shape = self.batch_size if tensordict is None else tensordict.batch_size
         rows = torch.randint(len(self.starts), (*shape, 1), generator=self.generator, device=self.device)
-        return TensorDict({"observation": self.starts[rows].squeeze(-2)}, shape, self.device)
+        return TensorDict(self._entries(self.starts[rows].squeeze(-2)), shape, self.device)
+
+    def _entries(self, state: Tensor) -> dict[str, Tensor]:
+        if self.shown == self.dynamics.obs_size:
+            return {"observation": state}
+        return {"observation": state[..., : self.shown], "past": state[..., self.shown :]}
+
+    def _state(self, tensordict: TensorDictBase) -> Tensor:
+        if "past" in tensordict:
+            return torch.cat([tensordict["observation"], tensordict["past"]], dim=-1)
+        state = state_to_plan_from(self.dynamics, tensordict["observation"])
+        tensordict.update(self._entries(state))  # a rollout stacks its steps, so all need the same entries
+        return state
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..planners.checks import finite_copy
-from ..planners.dynamics import Act, Path, Step
+from ..planners.dynamics import Step
 from ._shared import BoundedDynamics, checked
 
 __all__ = ["UnitActions"]
@@ -18,13 +18,11 @@ class UnitActions:
 
     def __init__(self, dynamics: BoundedDynamics) -> None:
         self.dynamics: Any = checked(dynamics)
-        self._low, self._high = dynamics.action_low, dynamics.action_high
+        self.obs_size, self._low, self._high = dynamics.obs_size, dynamics.action_low, dynamics.action_high
         self.action_low, self.action_high = -torch.ones_like(self._low), torch.ones_like(self._low)
-        if hasattr(dynamics, "roll_out"):
-            self.roll_out = self._roll_out
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "dynamics"), name)
+        self.members, self.layout, self.state = (
+            getattr(dynamics, name, None) for name in ("members", "layout", "state")
+        )
 
     def action(self, unit: ArrayLike | Tensor) -> Any:
         """In the system's units: a tensor if `unit` is one, and otherwise an array."""
@@ -34,6 +32,3 @@ class UnitActions:
 
     def step(self, obs: Tensor, action: Tensor, **options: Any) -> Step:
         return self.dynamics.step(obs, self.action(action), **options)
-
-    def _roll_out(self, obs: Tensor, act: Act, *args: Any, **options: Any) -> Path:
-        return self.dynamics.roll_out(obs, lambda step, seen: self.action(act(step, seen)), *args, **options)

@@ -1,7 +1,7 @@
 """Logged transitions of several tasks, held as flat tensors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,11 +46,17 @@ class Logs:
     data: Transitions
     offsets: Tensor  # [tasks + 1]
     exogenous: int = 0
-    """So many of the last columns of `obs` and `next_obs` are exogenous inputs."""
+    """So many columns of `obs` and `next_obs`, after the observation's, are exogenous inputs."""
+    history: int = 0
+    """So many past steps follow those: see `history.Layout`."""
 
     @staticmethod
     def of(tasks: Sequence[Transitions]) -> "Logs":
         return Logs(Transitions.join(tasks), torch.tensor([0, *(task.size for task in tasks)]).cumsum(0))
+
+    def with_tasks(self, tasks: Sequence[Transitions]) -> "Logs":
+        """Other tasks with the same columns."""
+        return replace(Logs.of(tasks), exogenous=self.exogenous, history=self.history)
 
     @property
     def task_count(self) -> int:
@@ -83,7 +89,7 @@ class Logs:
         return starts, ends - starts
 
     def to(self, device: torch.device | str) -> "Logs":
-        return Logs(self.data.to(device), self.offsets.to(device), self.exogenous)
+        return replace(self, data=self.data.to(device), offsets=self.offsets.to(device))
 
     def tensors(self) -> dict[str, Tensor]:
         return {**self.data._asdict(), "offsets": self.offsets}

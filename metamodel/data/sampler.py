@@ -122,9 +122,11 @@ class Sampler:
     def held_out_rows(self, tasks: Tensor, count: int, generator: torch.Generator) -> Transitions:
         return self.logs.data.rows(self.held_out.draw(tasks, count, 1, generator))
 
-    def held_out_pairs(self, count: int, generator: torch.Generator) -> list[tuple[Transitions, Transitions]]:
-        """From the tasks in turn: a whole block of the training rows, and one of the held-out rows."""
-        tasks = self.tasks(count, generator).repeat(count)[:count]
+    def held_out_pairs(
+        self, count: int, among: int, generator: torch.Generator
+    ) -> list[tuple[Transitions, Transitions]]:
+        """From the first `among` tasks in turn: a whole block of the training rows, and one of the held-out rows."""
+        tasks = torch.randperm(among, generator=generator, device=self.device)[:count].repeat(count)[:count]
         blocks = [spans.whole(tasks, generator) for spans in (self.train, self.held_out)]
         return [(self.logs.data.rows(one), self.logs.data.rows(other)) for one, other in zip(*blocks, strict=True)]
 
@@ -143,4 +145,4 @@ def sample_episodes(logs: Logs, rows: int, best_share: float, generator: torch.G
                 piece.truncated[-1] = ~piece.terminated[-1]
                 pieces.append(piece)
         tasks.append(Transitions.join(pieces))
-    return Logs.of(tasks)
+    return logs.with_tasks(tasks)

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..adapt.agent import AdaptiveAgent
 from ..adapt.imagination import first_states, ground_of, promise
 from ..adapt.knowledge import Controller, Knowledge
+from ..adapt.recent import remembering
 from ..adapt.trained import TrainedModel
 from ..adapt.work import finish
 from ..config import Planner
@@ -47,7 +48,12 @@ def side_by_side(model: TrainedModel, planner: Planner, tasks: Sequence[Knowledg
         estimates = [tasks[place].estimate for place in places]
         policy = own.wired(estimates, *controller)
         agents.append(own.planner(planner, own.dynamics(estimates), policy, seed_for(seed, planner, places[0])))
-    return model.world.domain.limit(_Groups(agents, list(groups.values())))
+    return for_simulators(model, _Groups(agents, list(groups.values())))
+
+
+def for_simulators(model: TrainedModel, agent: Agent) -> Agent:
+    domain = model.world.domain
+    return domain.limit(remembering(agent, domain.layout, domain.action_low, domain.action_high))
 
 
 class _Groups(Agent):

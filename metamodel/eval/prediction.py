@@ -14,12 +14,12 @@ from torch import Tensor
 from ..data.logs import Logs, Transitions
 from ..meta_model import MetaModel
 from ..model.dynamics import TaskDynamics
-from .baselines import LinearModel
+from .baselines import Baselines
+from .quality import logged_rollout
 
 HORIZONS = (1, 2, 6, 10, 20)
 MAIN_HORIZON = 6
 CONTEXT_LENGTHS = (0, 50, 200, 1000)
-LEVEL = 0.9
 STRIDE = 3  # rows between starts, or more if there would be too many
 # These bound the time that long logs take.
 MOST_CONTEXT, MOST_STARTS, FEWEST_STARTS, DETAILED_TASKS = 20_000, 4000, 100, 6
@@ -29,17 +29,17 @@ PLOTTED_ROLLOUTS = 4
 class Windows(NamedTuple):
     """Stretches of logged episodes. Past its episode's end, each repeats its last step."""
 
-    obs: Tensor  # [starts, obs]
+    states: Tensor  # [starts, steps, obs] of which a predictor is given the first, and the exogenous inputs of all
     actions: Tensor  # [starts, steps, action]
-    true: Tensor  # [starts, steps, obs]
+    true: Tensor  # [starts, steps, observed]
     lengths: Tensor  # [starts]
 
     @staticmethod
-    def of(rows: Transitions, starts: Tensor, steps: int) -> "Windows":
+    def of(rows: Transitions, starts: Tensor, steps: int, observed: int) -> "Windows":
         ends = (rows.terminated | rows.truncated).nonzero()[:, 0]
         last = ends[torch.bucketize(starts, ends)]
         index = (starts[:, None] + torch.arange(steps)).minimum(last[:, None])
-        return Windows(rows.obs[starts], rows.action[index], rows.next_obs[index], last - starts + 1)
+        return Windows(rows.obs[index], rows.action[index], rows.next_obs[index, :observed], last - starts + 1)
 
     def mean_at(self, horizon: int, values: Tensor) -> Tensor:
         """[starts, steps, obs] -> [obs], over the windows that reach so far."""
@@ -54,8 +54,11 @@ def score_predictions(
     model: MetaModel, tasks: Mapping[str, Transitions], advance: Callable[[int], None]
 ) -> dict[str, Any]:
     domain, splits = model.world.domain, {name: split_episodes(rows) for name, rows in tasks.items()}
-    pooled, most = LinearModel.of(domain, model.memory.data), max(FEWEST_STARTS, MOST_STARTS // len(tasks))
-    windows = {name: Windows.of(probes, _starts(probes, most), HORIZONS[-1]) for name, (_, probes) in splits.items()}
+    pooled, observed = Baselines.of(domain, model.memory), domain.layout.observed
+    most = max(FEWEST_STARTS, MOST_STARTS // len(tasks))
+    windows = {
+        name: Windows.of(probes, _starts(probes, most), HORIZONS[-1], observed) for name, (_, probes) in splits.items()
+    }
     reach = min(MAIN_HORIZON, *(int(each.lengths.max()) for each in windows.values()))
     horizon, scores = max(each for each in HORIZONS if each <= reach), {}
     stored = {key: task for task, rows in enumerate(model.memory.tasks()) for key in _row_keys(rows)}
@@ -66,15 +69,15 @@ def score_predictions(
             "context_rows": context.size,
             "trained_on": _overlaps(tasks[name], stored, model.memory.offsets.diff().tolist()),
             "novelty_score": estimate.novelty.score,
-            **_by_horizon(dynamics, _baselines(pooled, context, windows[name]), windows[name]),
+            **_by_horizon(dynamics, pooled.predictions(context, *windows[name][:2]), windows[name]),
         }
         if len(scores) <= DETAILED_TASKS:
             by_context = _by_context(model, pooled, context, windows[name], horizon)
             scores[name]["rms_by_context"] = by_context | {str(context.size): scores[name]["rms"][str(horizon)]}
             scores[name]["rollouts"] = _plotted(dynamics, probes)
         advance(1)
-    columns = list(model.config.columns.obs) or [f"observation {column}" for column in range(domain.obs_size)]
-    return {"columns": columns, "spread": _rounded(domain.obs.std), "horizon": horizon, "tasks": scores}
+    columns = list(model.config.columns.obs) or [f"observation {column}" for column in range(observed)]
+    return {"columns": columns, "spread": _rounded(domain.obs.std[:observed]), "horizon": horizon, "tasks": scores}
 
 
 def split_episodes(rows: Transitions) -> tuple[Transitions, Transitions]:
@@ -92,16 +95,8 @@ def _starts(rows: Transitions, most: int) -> Tensor:
     return starts[torch.linspace(0, len(starts) - 1, min(most, len(starts)), dtype=torch.double).long()]
 
 
-def _baselines(pooled: LinearModel, context: Transitions, windows: Windows) -> dict[str, Tensor]:
-    return {
-        "no_change": windows.obs[:, None].expand_as(windows.true),
-        "linear": pooled.rollout(windows.obs, windows.actions),
-        "linear_ridge": pooled.refitted(context).rollout(windows.obs, windows.actions),
-    }
-
-
 def _by_horizon(dynamics: TaskDynamics, baselines: Mapping[str, Tensor], windows: Windows) -> dict[str, Any]:
-    path = dynamics.rollout(windows.obs, windows.actions, level=LEVEL)
+    path = logged_rollout(dynamics, windows.states, windows.actions)
     predicted, inside = {"model": path.mean, **baselines}, (path.low <= windows.true) & (windows.true <= path.high)
     horizons = [horizon for horizon in HORIZONS if horizon <= windows.lengths.max()]
     return {
@@ -111,12 +106,13 @@ def _by_horizon(dynamics: TaskDynamics, baselines: Mapping[str, Tensor], windows
     }
 
 
-def _by_context(model: MetaModel, pooled: LinearModel, context: Transitions, windows: Windows, horizon: int) -> dict:
+def _by_context(model: MetaModel, pooled: Baselines, context: Transitions, windows: Windows, horizon: int) -> dict:
     """By the number of the context's first rows that are given."""
-    windows, errors = windows._replace(actions=windows.actions[:, :horizon], true=windows.true[:, :horizon]), {}
+    states, actions, true = (part[:, :horizon] for part in windows[:3])
+    windows, errors = Windows(states, actions, true, windows.lengths), {}
     for given in (context.rows(slice(length)) for length in CONTEXT_LENGTHS if length < context.size):
-        path = model.dynamics([model.infer(given)]).rollout(windows.obs, windows.actions, level=LEVEL)
-        predicted = {"model": path.mean, **_baselines(pooled, given, windows)}
+        path = logged_rollout(model.dynamics([model.infer(given)]), windows.states, windows.actions)
+        predicted = {"model": path.mean, **pooled.predictions(given, *windows[:2])}
         errors[str(given.size)] = {name: windows.rms(horizon, each) for name, each in predicted.items()}
     return errors
 
@@ -127,8 +123,10 @@ def _plotted(dynamics: TaskDynamics, probes: Transitions) -> dict[str, list]:
     first, length = int(firsts[lengths.argmax()]), int(lengths.max())
     steps = min(HORIZONS[-1], length)
     count = min(PLOTTED_ROLLOUTS, length // steps)
-    windows = Windows.of(probes, first + (length - count * steps) // 2 + steps * torch.arange(count), steps)
-    path = dynamics.rollout(windows.obs, windows.actions, level=LEVEL)
+    windows = Windows.of(
+        probes, first + (length - count * steps) // 2 + steps * torch.arange(count), steps, dynamics.layout.observed
+    )
+    path = logged_rollout(dynamics, windows.states, windows.actions)
     paths = {"true": windows.true, "mean": path.mean, "low": path.low, "high": path.high}
     return {name: _rounded(each, digits=7) for name, each in paths.items()}
 

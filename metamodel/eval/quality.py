@@ -11,6 +11,8 @@ from torch import Tensor
 
 from ..data.logs import Transitions
 from ..model.dynamics import TaskDynamics
+from ..model.objective import Outlook
+from ..model.paths import Rollout
 from ..model.world import BAND_STEPS
 
 HORIZONS = (1, 2, 5, 10, 20)
@@ -21,7 +23,7 @@ BAND_STARTS = 8
 def one_step_error(dynamics: TaskDynamics, episode: Transitions) -> float:
     domain, step = dynamics.world.domain, dynamics.step(episode.obs, episode.action)
     errors = (
-        (step.next_obs - episode.next_obs) / domain.change.std,
+        domain.observed(step.next_obs - episode.next_obs) / domain.change.std,
         (step.reward - episode.reward)[:, None] / domain.reward.std,
     )
     return torch.cat(errors, dim=-1).square().mean().item()
@@ -30,7 +32,9 @@ def one_step_error(dynamics: TaskDynamics, episode: Transitions) -> float:
 def standard_scores(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
     """[rows, columns that ever change] absolute errors in predicted standard deviations."""
     predicted = dynamics.predict(episode.obs, episode.action)
-    errors = torch.cat([episode.next_obs, episode.reward[:, None]], dim=-1) - predicted.mean
+    errors = (
+        torch.cat([dynamics.world.domain.observed(episode.next_obs), episode.reward[:, None]], dim=-1) - predicted.mean
+    )
     moving = torch.cat([dynamics.world.domain.moving > 0, torch.ones(1, dtype=torch.bool, device=errors.device)])
     return (errors.abs() / predicted.std)[:, moving]
 
@@ -46,13 +50,22 @@ def interval_scale(scores: Sequence[Tensor]) -> Tensor:
     return flat.kthvalue(max(1, round(0.9 * len(flat)))).values / Z_90
 
 
+def logged_rollout(dynamics: TaskDynamics, states: Tensor, actions: Tensor) -> Rollout:
+    """From the first of states [starts, steps, obs], given the exogenous inputs of all."""
+    layout = dynamics.layout
+    exogenous = states[..., layout.observed : layout.present] if layout.exogenous else None
+    return dynamics.rollout(states[:, 0], actions, exogenous=exogenous)
+
+
 def band_stretches(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
     """[steps, values] how far each true value lies from the middle of a rollout's 90% band, in half widths."""
     steps = min(BAND_STEPS, episode.size)
     starts = torch.linspace(0, episode.size - steps, BAND_STARTS, device=episode.obs.device).long()
     rows = starts[:, None] + torch.arange(steps, device=starts.device)
-    path = dynamics.rollout(episode.obs[starts], episode.action[rows])
-    stretches = (2 * episode.next_obs[rows] - path.low - path.high).abs() / (path.high - path.low + 1e-30)
+    path = logged_rollout(dynamics, episode.obs[rows], episode.action[rows])
+    stretches = (2 * dynamics.world.domain.observed(episode.next_obs[rows]) - path.low - path.high).abs() / (
+        path.high - path.low + 1e-30
+    )
     return stretches[..., dynamics.world.domain.moving > 0].transpose(0, 1).flatten(1)
 
 
@@ -67,11 +80,11 @@ def band_scales(stretches: Sequence[Tensor]) -> Tensor:
 def open_loop(dynamics: TaskDynamics, episode: Transitions, starts: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Predicted and true observations [starts, steps, obs], replaying the episode's actions from each start."""
     rows = starts[:, None] + torch.arange(steps, device=starts.device)
-    obs, path = episode.obs[starts], []
-    for action in episode.action[rows].unbind(1):
-        obs = dynamics.step(obs, action).next_obs
-        path.append(obs)
-    return torch.stack(path, dim=1), episode.next_obs[rows]
+    layout, logged = dynamics.layout, episode.rows(rows.T)
+    outlook = Outlook(exogenous=logged.obs[..., layout.observed : layout.present])
+    path = dynamics.facing(outlook).roll_out(logged.obs[0], lambda step, _: logged.action[step], steps).next_obs
+    predicted, true = (x[..., : layout.observed].transpose(0, 1) for x in (path, logged.next_obs))
+    return predicted, true
 
 
 def multi_step_errors(dynamics: TaskDynamics, episode: Transitions) -> list[float | None]:
@@ -79,5 +92,5 @@ def multi_step_errors(dynamics: TaskDynamics, episode: Transitions) -> list[floa
     steps = min(HORIZONS[-1], episode.size)
     starts = torch.arange(0, episode.size - steps + 1, 5, device=episode.obs.device)
     predicted, true = open_loop(dynamics, episode, starts, steps)
-    errors = ((predicted - true) / dynamics.world.domain.obs.std).square().mean((0, 2))
+    errors = ((predicted - true) / dynamics.world.domain.observed(dynamics.world.domain.obs.std)).square().mean((0, 2))
     return [errors[horizon - 1].item() if horizon <= steps else None for horizon in HORIZONS]

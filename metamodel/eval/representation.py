@@ -10,7 +10,7 @@ from ..collect.dataset import Dataset
 from ..data.sampler import Spans
 from ..methods.model_free import Trained
 from .protocol import task_set
-from .trials import Record
+from .trials import Record, as_states
 
 PROBE_EPISODES = 160  # evenly spaced through the training tasks' logs
 RIDGES = np.logspace(-4, 3, 15)
@@ -55,7 +55,8 @@ def _probe_scores(model: Trained, dataset: Dataset, z: Mapping[str, np.ndarray])
     spans = Spans.of(logs, *logs.episodes)
     chosen = torch.linspace(0, len(spans.starts) - 1, min(PROBE_EPISODES, len(spans.starts))).round().long()
     starts, ends = spans.starts[chosen], (spans.starts + spans.lengths)[chosen]
-    known = torch.stack([model.encode(logs.data.rows(slice(a, b))) for a, b in zip(starts, ends, strict=True)])
+    episodes = as_states(model, [logs.data.rows(slice(a, b)) for a, b in zip(starts, ends, strict=True)])
+    known = torch.stack([*map(model.encode, episodes)])
     truth = benchmark.features("train")[logs.task_of(starts)].double().numpy()
     # With few tasks, leaving some out would leave nothing to tell apart.
     groups = logs.task_of(starts).numpy() if logs.task_count >= 8 else np.arange(len(starts))

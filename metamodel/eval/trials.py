@@ -25,7 +25,7 @@ from ..model.estimate import TaskEstimate
 from ..planners.actor_critic import ActorCritic
 from ..planners.policy import Agent
 from ..seeds import numpy_rng, seed_for, torch_rng
-from .agents import prepared, promised_return, promises, side_by_side
+from .agents import for_simulators, prepared, promised_return, promises, side_by_side
 
 Record = dict[str, Any]  # one task's results, ready for JSON
 PLOTTED_STEPS = 40
@@ -91,10 +91,14 @@ def gather(trial: Trial) -> tuple[list[Transitions], list[Transitions]]:
     return trial.contexts(simulators), trial.probes(simulators)
 
 
+def as_states(model: Trained, episodes: Sequence[Transitions]) -> list[Transitions]:
+    return [*map(model.world.domain.layout.states, episodes)] if isinstance(model, MetaModel) else [*episodes]
+
+
 @torch.no_grad()
 def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> list[Record]:
     simulators, seed = Simulators(trial.family, trial.tasks), seed_for(trial.seed, trial.numbers)
-    contexts = trial.contexts(simulators)
+    contexts = as_states(model, trial.contexts(simulators))
     records: list[Record] = [{"z": model.encode(each).tolist(), "context_steps": each.size} for each in contexts]
 
     def adapted(contexts: Sequence[Transitions]) -> tuple[list[Any], list[TaskEstimate]]:
@@ -119,7 +123,7 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
     wrong_estimates = [estimates[other] for other in others] if estimates else []
     if trial.stand_in and model.default_planner in planners:
         if not wrong:
-            in_range = trial.stand_in.contexts(Simulators(trial.family, trial.stand_in.tasks))
+            in_range = as_states(model, trial.stand_in.contexts(Simulators(trial.family, trial.stand_in.tasks)))
             wrong, wrong_estimates = adapted((in_range * len(contexts))[: len(contexts)])
         controls = {"no_context": adapted([context.rows(slice(0)) for context in contexts])[0], "wrong_context": wrong}
         for name, given in controls.items():
@@ -130,7 +134,8 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
     if isinstance(model, MetaModel) and trial.condition != "validation":
         for record, known, context in zip(records, right, contexts, strict=True):
             record["promised_return"] = promised_return(known, context, trial.family.episode_steps, seed)
-        measured = model_records(model, estimates, wrong_estimates, trial.probes(simulators), trial.long_contexts())
+        probes, long_contexts = as_states(model, trial.probes(simulators)), as_states(model, trial.long_contexts())
+        measured = model_records(model, estimates, wrong_estimates, probes, long_contexts)
         records = [record | more for record, more in zip(records, measured, strict=True)]
     return records
 
@@ -139,9 +144,10 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
 def both_policies(model: MetaModel, trial: Trial) -> list[Record]:
     """Real and promised returns, with no planning, of the policy that has learned in the model and of the clone."""
     simulators = Simulators(trial.family, trial.tasks)
-    contexts, nets = trial.contexts(simulators), (model.policy, model.familiar_policy)
+    contexts, nets = as_states(model, trial.contexts(simulators)), (model.policy, model.familiar_policy)
     estimates = [*map(model.infer, contexts)]
-    real = [returns(play(model.wired(estimates, net), simulators, trial.seeds("policies"))).tolist() for net in nets]
+    agents = (for_simulators(model, model.wired(estimates, net)) for net in nets)
+    real = [returns(play(agent, simulators, trial.seeds("policies"))).tolist() for agent in agents]
     return [
         {"real": own, "promised": promises(model, estimate, context, trial.family.episode_steps, seed)}
         for *own, estimate, context, seed in zip(*real, estimates, contexts, trial.seeds("policies"), strict=True)

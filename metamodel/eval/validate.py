@@ -20,7 +20,7 @@ from ..workers import Workers
 from .agents import promises
 from .protocol import Job, run_jobs, trials
 from .results import paired_difference
-from .trials import both_policies, gather, with_context
+from .trials import as_states, both_policies, gather, with_context
 
 CLEAR_LEAD = 2.0  # standard errors of the difference, task by task
 MUCH_MORE, FAR_LESS = 0.2, 0.6  # shares of a return
@@ -33,7 +33,7 @@ def validate(run: Journal, model: MetaModel, dataset: Dataset, workers: Workers)
     for name, trial in zip(names, batches, strict=True):
         workers.submit(name, gather, trial)
     gathered = dict(workers.results())
-    pairs = [pair for name in names for pair in zip(*gathered[name], strict=True)]
+    pairs = [pair for name in names for pair in zip(*(as_states(model, some) for some in gathered[name]), strict=True)]
     calibrate(model, pairs + [pair[::-1] for pair in pairs])
 
     jobs: list[Job] = [(both_policies, trial) for trial in batches]

@@ -22,7 +22,7 @@ class Corro(Objective):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        inputs, outcomes = setup.domain.obs_size + setup.domain.action_size, setup.domain.obs_size + 1
+        inputs, outcomes = setup.domain.obs_size + setup.domain.action_size, setup.domain.layout.observed + 1
         hidden = [setup.config.model.width] * 2
         self.recogniser = StackedMLP(1, [inputs + outcomes, *hidden, 2 * LATENT], setup.generator)
         self.decoder = StackedMLP(1, [inputs + LATENT, *hidden, outcomes], setup.generator)
@@ -53,7 +53,10 @@ class Corro(Objective):
         if settings.negatives == "noise":
             return rows._replace(reward=rows.reward + settings.reward_noise * domain.reward.std * noise[..., 0])
         outcomes = self.decoder(torch.cat([domain.inputs(rows.obs, rows.action), noise], dim=-1)[None])[0]
-        next_obs, reward = domain.advance(rows.obs, outcomes[..., :-1]), domain.reward.restore(outcomes[..., -1])
+        next_obs, reward = (
+            domain.advance(rows.obs, rows.action, outcomes[..., :-1]),
+            domain.reward.restore(outcomes[..., -1]),
+        )
         return rows._replace(next_obs=next_obs, reward=reward)
 
 

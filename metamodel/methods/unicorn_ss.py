@@ -19,7 +19,7 @@ class UnicornSS(Objective):
         super().__init__(setup)
         domain, sizes = setup.domain, setup.config.model
         inputs = domain.obs_size + domain.action_size + sizes.z_size
-        self.decoder = StackedMLP(1, [inputs, sizes.width, sizes.width, domain.obs_size + 1], setup.generator)
+        self.decoder = StackedMLP(1, [inputs, sizes.width, sizes.width, domain.layout.observed + 1], setup.generator)
 
     def loss(self, contexts: Contexts) -> Tensor:
         settings, domain = self.config.model, self.domain

@@ -1,4 +1,4 @@
-"""What is known of an environment before any learning: its scales, and what its family declares."""
+"""What is known of an environment before any learning: its state's layout, its scales, and what its family declares."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -6,19 +6,22 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from ..data.history import Layout
 from ..data.logs import Transitions
 from ..planners.actor_critic import ActorCritic
 from ..planners.networks import Scaler
 from ..planners.policy import Agent
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
+SAMPLE = 50_000  # rows that scales are taken from
+WILDEST = 1e3  # standard deviations of a change that is learned from: its square must leave room for other rows
 
 
 class Domain(nn.Module):
+    """`obs` is a whole state, `obs_size` wide. Changes, and all else that is predicted, are `layout.observed` wide."""
+
     action_low: Tensor
     action_high: Tensor
-    obs_low: Tensor
-    obs_high: Tensor
     alive_low: Tensor
     alive_high: Tensor
     learns_termination: Tensor
@@ -26,18 +29,18 @@ class Domain(nn.Module):
     obs_maps: Tensor  # [symmetries, obs, obs], the identity first
     action_maps: Tensor
 
-    def __init__(self, obs_size: int, action_size: int, symmetries: int = 1) -> None:
+    def __init__(self, layout: Layout, symmetries: int = 1) -> None:
         super().__init__()
-        self.obs_size, self.action_size, self.symmetries = obs_size, action_size, symmetries
-        self.obs, self.change = Scaler(obs_size), Scaler(obs_size)
-        self.action, self.reward = Scaler(action_size), Scaler(1)
-        for name, size in (("action", action_size), ("obs", obs_size), ("alive", obs_size)):
+        self.layout, self.obs_size, self.action_size, self.symmetries = layout, layout.size, layout.action, symmetries
+        self.obs = Scaler(layout.size, layout.differences() if layout.history else None)
+        self.change, self.action, self.reward = Scaler(layout.observed), Scaler(layout.action), Scaler(1)
+        for name, size in (("action", layout.action), ("alive", layout.size)):
             self.register_buffer(f"{name}_low", torch.full((size,), -torch.inf))
             self.register_buffer(f"{name}_high", torch.full((size,), torch.inf))
         self.register_buffer("learns_termination", torch.tensor(False))
-        self.register_buffer("moving", torch.ones(obs_size))
-        self.register_buffer("obs_maps", torch.eye(obs_size).repeat(symmetries, 1, 1))
-        self.register_buffer("action_maps", torch.eye(action_size).repeat(symmetries, 1, 1))
+        self.register_buffer("moving", torch.ones(layout.observed))
+        self.register_buffer("obs_maps", torch.eye(layout.size).repeat(symmetries, 1, 1))
+        self.register_buffer("action_maps", torch.eye(layout.action).repeat(symmetries, 1, 1))
 
     @staticmethod
     def of(
@@ -46,9 +49,10 @@ class Domain(nn.Module):
         action_bounds: tuple[Tensor, Tensor] | None = None,
         alive_between: Mapping[int, tuple[float, float]] | None = None,
         symmetries: Sequence[tuple[Tensor, Tensor]] = (),
+        layout: Layout | None = None,
     ) -> "Domain":
-        """Scales come from a sample of `data`; so do the action bounds and the termination rule, if not given."""
-        domain = Domain(data.obs.shape[1], data.action.shape[1], 1 + len(symmetries))
+        """Scales come from `data`; so do the action bounds and the termination rule, if not given."""
+        domain = Domain(layout or Layout(data.obs.shape[1], data.action.shape[1]), 1 + len(symmetries))
         for index, (obs_map, action_map) in enumerate(symmetries, start=1):
             domain.obs_maps[index], domain.action_maps[index] = obs_map, action_map
         domain.action_low, domain.action_high = action_bounds or (data.action.amin(0), data.action.amax(0))
@@ -56,25 +60,33 @@ class Domain(nn.Module):
         for column, (low, high) in (alive_between or {}).items():
             domain.alive_low[column], domain.alive_high[column] = low, high
         domain.learns_termination.fill_(alive_between is None and bool(data.terminated.any()))
+        domain.reward.fit(data.reward[:, None])
 
-        sample = data.rows(torch.randint(data.size, (50_000,), generator=generator))
-        domain.reward.fit(sample.reward[:, None])
+        # With each column's largest change, since a sample may miss a column that seldom moves.
+        columns = range(domain.layout.observed)
+        largest = torch.stack([(data.next_obs[:, each] - data.obs[:, each]).abs().argmax() for each in columns])
+        sample = data.rows(torch.cat([torch.randint(data.size, (SAMPLE,), generator=generator), largest]))
         count = domain.symmetries
         sample = Transitions.join([domain.reflect(sample.rows(slice(i, None, count)), i) for i in range(count)])
+        change = domain.observed(sample.next_obs - sample.obs)
         domain.obs.fit(sample.obs)
-        domain.change.fit(sample.next_obs - sample.obs)
-        domain.moving = (sample.next_obs != sample.obs).any(0).float()
-        least, most = sample.next_obs.aminmax(dim=0)
-        domain.obs_low, domain.obs_high = least - 2 * (most - least), most + 2 * (most - least)
+        domain.change.fit(change)
+        domain.moving = (change != 0).any(0).float()
         return domain
 
     @staticmethod
-    def shaped_like(stored: Mapping[str, Tensor]) -> "Domain":
-        symmetries, obs_size, _ = stored["obs_maps"].shape
-        return Domain(obs_size, len(stored["action_low"]), symmetries)
+    def shaped_like(stored: Mapping[str, Tensor], history: int = 0) -> "Domain":
+        (symmetries, size, _), observed, action = (
+            stored["obs_maps"].shape,
+            len(stored["moving"]),
+            len(stored["action_low"]),
+        )
+        present = (size - history * action) // (history + 1)
+        return Domain(Layout(observed, action, present - observed, history), symmetries)
 
     def new_policy(self, task_size: int, width: int, generator: torch.Generator, critics: int = 2) -> ActorCritic:
         net = ActorCritic(self.obs_size, task_size, self.action_size, width, generator, critics)
+        net.obs_scaler = Scaler(self.obs_size, self.obs.mixing)
         net.obs_scaler.load_state_dict(self.obs.state_dict())
         net.action_scaler.load_state_dict(self.action.state_dict())
         net.reward_scale.copy_(self.reward.std[0])
@@ -82,24 +94,35 @@ class Domain(nn.Module):
 
     def limit(self, agent: AnyAgent) -> AnyAgent:
         """Has it check its observations, and keep its actions within their bounds."""
-        return agent.limited(self.obs_size, self.action_low, self.action_high)
+        return agent.limited(self.layout.observed, self.action_low, self.action_high)
+
+    def observed(self, state: Tensor) -> Tensor:
+        return state if self.layout.is_plain else state[..., : self.layout.observed]
 
     def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
         return torch.cat([self.obs.clipped(obs), self.action.forward(action)], dim=-1)
 
+    def target(self, difference: Tensor) -> Tensor:
+        """The standardised change, from the difference of two states. An impact keeps its size."""
+        return self.change.forward(self.observed(difference)).clamp(-WILDEST, WILDEST)
+
     def outcomes(self, rows: Transitions) -> Tensor:
-        """The change of state, then the reward."""
-        return torch.cat(
-            [self.change.clipped(rows.next_obs - rows.obs), self.reward.clipped(rows.reward[..., None])], -1
-        )
+        """The change of state, then the reward, as a network's inputs."""
+        change = self.change.clipped(self.observed(rows.next_obs - rows.obs))
+        return torch.cat([change, self.reward.clipped(rows.reward[..., None])], dim=-1)
 
-    def with_change(self, inputs: Tensor, change: Tensor) -> Tensor:
+    def with_change(self, inputs: Tensor, difference: Tensor) -> Tensor:
         """What a reward is predicted from."""
-        return torch.cat([inputs.expand(*change.shape[:-1], -1), self.change.clipped(change)], dim=-1)
+        change = self.change.clipped(self.observed(difference))
+        return torch.cat([inputs.expand(*change.shape[:-1], -1), change], dim=-1)
 
-    def advance(self, obs: Tensor, change: Tensor) -> Tensor:
-        """The next observation for a standardised change. Far outside the logs it is capped, to stay finite."""
-        return torch.addcmul(obs, self.moving, self.change.restore(change)).clamp(self.obs_low, self.obs_high)
+    def advance(self, obs: Tensor, action: Tensor, change: Tensor, exogenous: Tensor | None = None) -> Tensor:
+        """The next state for a standardised change. Its `exogenous` inputs are held if they are not given."""
+        layout, readings = self.layout, torch.addcmul(self.observed(obs), self.moving, self.change.restore(change))
+        if layout.exogenous:
+            exogenous = obs[..., layout.observed : layout.present] if exogenous is None else exogenous
+            readings = torch.cat([readings, exogenous.expand(*readings.shape[:-1], -1)], dim=-1)
+        return layout.shifted(obs, action, readings)
 
     @property
     def has_rewards(self) -> bool:

@@ -1,7 +1,7 @@
 """The meta-model set to a task: the object that planners step."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import partial
 from numbers import Integral, Real
@@ -9,23 +9,22 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..data.logs import Transitions
 from ..errors import MetamodelError
-from ..planners.checks import real_numbers, torch_defaults
+from ..planners.checks import full_precision, torch_defaults
 from ..planners.dynamics import Act, Path, Step
 from ..planners.networks import ALL, Members, unless_identity
 from .estimate import Novelty, TaskEstimate
+from .objective import Outlook, OwnReward, held
 from .paths import Rollout, band, sample_paths
 from .residual import Residual
+from .states import Array, Past, as_tensor, state_of
 from .world import Draw, Ensemble, Gaussian, WorldModel, spread
 
 REWARD_DRAWS = 16
 ROLLOUT_ROWS = 128  # at once: bounds memory
-
-Reward = Callable[[Tensor, Tensor, Tensor], Tensor]  # (obs, action, next_obs), each [..., dim] -> [...]
 
 
 class Prediction(NamedTuple):
@@ -38,21 +37,26 @@ class Prediction(NamedTuple):
 
 
 class TaskDynamics(nn.Module):
-    """Holds one task, or several side by side; then the first axis of every input is the task."""
+    """Holds one task, or several side by side; then the first axis of every input is the task.
+
+    Its `obs` are whole states, as `layout` has them.
+    """
 
     z: Tensor  # [tasks, z]
     motors: Tensor | None  # these are `Ensemble`'s, and are absent where they would change nothing
     obs_in: Tensor | None
     obs_out: Tensor | None
     context: Transitions | None = None  # that the estimate came from, for an agent to go on with
+    outlook = Outlook()
 
     def __init__(
-        self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = (), reward: Reward | None = None
+        self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = (), reward: OwnReward | None = None
     ) -> None:
         """`reward` takes the place of the learned one."""
         super().__init__()
         self.world, self.estimates, self.own_reward, domain = world, list(estimates), reward, world.domain
         self.obs_size, self.action_size, self.members = domain.obs_size, domain.action_size, world.members
+        self.layout = domain.layout
         self._can_end, symmetries = domain.can_end, [estimate.symmetry for estimate in estimates]
         motors = torch.stack([estimate.motors for estimate in estimates]) if estimates else None
         motors = None if motors is None else domain.action_maps[symmetries].mT @ motors
@@ -64,6 +68,7 @@ class TaskDynamics(nn.Module):
         for name, tensor in (buffers | (residual._asdict() if residual else {})).items():
             self.register_buffer(name, tensor)
         self._fold()
+        self.register_load_state_dict_post_hook(_fold_again)
 
     def _fold(self) -> None:
         self._ensemble = self._of_members(ALL)
@@ -85,6 +90,12 @@ class TaskDynamics(nn.Module):
         self.world, self.context = copied(self.world), context
         self._fold()
         return self
+
+    def facing(self, outlook: Outlook) -> Self:
+        """The same model under a goal, a forecast and a disturbance."""
+        own = copy(self)
+        own.outlook = outlook
+        return own
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `cuda` and the like."""
@@ -121,30 +132,42 @@ class TaskDynamics(nn.Module):
         mirror = self.world.domain.action_maps[estimate.symmetry].T
         return mirror @ estimate.motors.to(mirror) @ torch.linalg.inv(mirror)
 
+    @full_precision()
+    def state(self, obs: Array, exogenous: Array | None = None, past: Past | None = None) -> Tensor:
+        """[..., obs_size] from an observation [..., obs], the exogenous inputs beside it, and the `past` steps: arrays
+        [..., steps, dim] under `obs`, `action` and `exogenous`, oldest first. With none, the system has rested."""
+        return state_of(self._ensemble, self.z, obs, exogenous, past)
+
     def step(
         self,
-        obs: ArrayLike | Tensor,
-        action: ArrayLike | Tensor,
+        obs: Array,
+        action: Array,
         member: int | Literal["all"] | None = None,
         sample: bool = False,
         generator: torch.Generator | None = None,
+        exogenous: Array | None = None,
     ) -> Step:
         """One step from obs [..., obs] under action [..., action]; differentiable in both.
 
         By default the ensemble's mean. `member` picks one member, or with "all" stacks them on a new first axis.
         With `sample`, the noise is drawn too, and so is each row's member if none is picked.
+        `exogenous` inputs are those of the next state. Without them, the present ones are held.
         """
+        if self._lacks_past(obs):
+            step = self.step(self.state(obs), action, member, sample, generator)
+            return step._replace(next_obs=self.world.domain.observed(step.next_obs))
         obs, action, shape = self.as_rows(obs, action)
+        following = None if exogenous is None else self._exogenous(exogenous, shape).reshape(*obs.shape[:-1], -1)
         if not (generator is None or isinstance(generator, torch.Generator)) or not isinstance(sample, int | np.bool_):
             raise MetamodelError("sample must be true or false, and generator a torch.Generator or None")
         member = member.item() if isinstance(member, Tensor | np.ndarray) and np.prod(member.shape) == 1 else member
         is_named = isinstance(member, Integral | str | None) and not isinstance(member, bool)
         if not is_named or member not in (None, "all", *range(self.members)):
             raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
-        with _full_precision(obs):
+        with full_precision():
             draw = partial(Gaussian.sample, generator=generator) if sample else None
-            next_obs, logit, change = self._doubting.step(obs, action, draw)
-            parts = [next_obs, self._reward(self._ensemble, obs, action, next_obs, draw), logit]
+            next_obs, logit, change = self._doubting.step(obs, action, draw, following)
+            parts = [next_obs, self._reward(obs, action, next_obs, draw), logit]
         disagreement = (change.epistemic.mean(-1) + 1e-12).sqrt()
         if member == "all":
             shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
@@ -157,6 +180,10 @@ class TaskDynamics(nn.Module):
             parts = [part.mean(0) for part in parts]
         next_obs, reward, logit = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
         return Step(next_obs, reward, self._terminated(next_obs, logit), disagreement.reshape(shape))
+
+    def expected(self, obs: Tensor, action: Tensor) -> Tensor:
+        """[rows, obs] the next states of `step` in its one task, with none of its other work."""
+        return self._ensemble.step(obs[None, None], action[None, None]).next_obs.mean(0)[0]
 
     def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
@@ -177,11 +204,17 @@ class TaskDynamics(nn.Module):
         Particle `i` stays with the member `first + i`, counting round; with no `first`, members are dealt anew at each
         step. Small steps are bound by the number of operations, so the rewards wait, and are predicted in one batch.
         """
-        particles, shape, taken = len(obs) if generator else 1, obs.shape[:-1], []
+        particles, shape, taken, states, actions = len(obs) if generator else 1, obs.shape[:-1], [], [obs], []
         used = min(particles, self.members)
         turns = -(-particles // used)
-        ensemble = self._part((first or 0) % self.members, used) if generator else self._ensemble
         draw = partial(Gaussian.sample, generator=generator, scale=noise) if generator else None
+        forecast = self.outlook.exogenous
+        following = [None] * steps if forecast is None else held(forecast, 1, steps).unbind()
+        lasting = None if self.outlook.disturbance is None else self.outlook.disturbance / self.world.domain.change.std
+
+        def part(first: int) -> Ensemble:
+            ensemble = self._part(first % self.members, used) if generator else self._ensemble
+            return ensemble._replace(disturbance=lasting)
 
         def by_member(x: Tensor) -> Tensor:
             x = x if generator else x.reshape(1, len(self.z), -1, x.shape[-1])
@@ -195,20 +228,43 @@ class TaskDynamics(nn.Module):
                 return x.mean(0).view(*shape, -1)
             return x if turns == 1 else x.unflatten(2, (turns, -1)).movedim(2, 0).flatten(0, 1)[:particles]
 
-        with _full_precision(obs):
+        def by_step(x: Tensor) -> Tensor:
+            """[members, tasks, steps * rows, 1] -> [steps, *shape]"""
+            return by_particle(x.unflatten(2, (steps, -1)).permute(0, 1, 3, 2, 4).flatten(3)).movedim(-1, 0)
+
+        ensemble = part(first or 0)
+        with full_precision():
             for step in range(steps):
-                given = by_member(obs), by_member(act(step, obs))
+                actions.append(act(step, states[-1]))
+                given = by_member(states[-1]), by_member(actions[-1])
                 if generator and first is None:
-                    dealt = torch.randint(self.members, (), generator=generator, device=self.device)
-                    ensemble = self._part(int(dealt), used)
-                members, logit, _ = ensemble.step(*given, draw)
-                taken.append((*given, members, logit, obs := by_particle(members)))
-            *columns, path = zip(*taken, strict=True)
-            obs, action, members, logit = (torch.cat(column, dim=2) for column in columns)
-            both = torch.cat([self._reward(ensemble, obs, action, members), logit], dim=-1)
-        both = by_particle(both.unflatten(2, (steps, -1)).permute(0, 1, 3, 2, 4).flatten(3))
-        reward, logit = both.unflatten(-1, (steps, 2)).movedim(-2, 0).unbind(-1)
-        return Path(next_obs := torch.stack(path), reward, self._terminated(next_obs, logit))
+                    ensemble = part(int(torch.randint(self.members, (), generator=generator, device=self.device)))
+                members, logit, _ = ensemble.step(*given, draw, following[step])
+                taken.append((*given, members, logit))
+                states.append(by_particle(members))
+            *given_rows, logits = zip(*taken, strict=True)
+            path = torch.stack(states)
+            if self.own_reward:
+                reward = self.earned(path[:-1], torch.stack(actions), path[1:])
+            else:
+                learned = ensemble.reward(*(torch.cat(column, dim=2) for column in given_rows))
+                reward = by_step(self.world.domain.reward.restore(learned.mean))
+        return Path(path[1:], reward, self._terminated(path[1:], by_step(torch.cat(logits, dim=2))))
+
+    def earned(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        """[steps, ..., tasks, rows] the rewards along paths [steps, ..., tasks, rows, dim] that begin now."""
+        if not self.own_reward:
+            shape = obs.movedim(-3, 0).shape[:-1]
+            obs, action, next_obs = (x.movedim(-3, 0).flatten(1, -2)[None] for x in (obs, action, next_obs))
+            return self._reward(obs, action, next_obs).mean(0).view(shape).movedim(0, -2)
+        goal, before = self.outlook.goal, self.outlook.last_action
+        if goal is not None:  # [steps, tasks, goal], laid out like the paths
+            goal = held(goal, 0, len(obs)).unsqueeze(-2)
+            goal = goal[:, 0] if obs.ndim == 3 else goal[(slice(None), *[None] * (obs.ndim - 4))]
+        if self.layout.history:
+            before = self.layout.last_action(obs[0])
+        last = torch.cat([action[:1] if before is None else before.expand_as(action[:1]), action[:-1]])
+        return self.own_reward(obs, action, next_obs, goal, last)
 
     def _part(self, first: int, count: int) -> Ensemble:
         if (first, count) not in self._parts:
@@ -216,16 +272,17 @@ class TaskDynamics(nn.Module):
                 self._parts[first, count] = self._of_members([(first + i) % self.members for i in range(count)])
         return self._parts[first, count]
 
-    @torch.autocast("cpu", enabled=False)
-    def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
-        obs, action, shape = self.as_rows(obs, action)
-        ensemble, domain = self._doubting, self.world.domain
+    @full_precision()
+    def predict(self, obs: Array, action: Array) -> Prediction:
+        obs, action, shape = self.as_rows(self.state(obs) if self._lacks_past(obs) else obs, action)
+        ensemble, domain, observed = self._doubting, self.world.domain, self.layout.observed
         next_obs, _, change = ensemble.step(obs, action)
         reward = ensemble.reward(obs, action, next_obs)
         # The reward is read off the next state, so it inherits that state's noise.
         generator = torch.Generator(self.device).manual_seed(0)
-        noise = torch.randn(REWARD_DRAWS, self.obs_size, generator=generator, dtype=self.z.dtype, device=self.device)
+        noise = torch.randn(REWARD_DRAWS, observed, generator=generator, dtype=self.z.dtype, device=self.device)
         shifts = (draw * (0.5 * change.log_variance).exp() * domain.change.std * domain.moving for draw in noise)
+        shifts = (nn.functional.pad(shift, (0, self.obs_size - observed)) for shift in shifts)
         nearby = (next_obs + (shift if self.obs_out is None else shift @ self.obs_out) for shift in shifts)
         inherited = torch.stack([ensemble.reward(obs, action, drawn).mean - reward.mean for drawn in nearby])
         reward_variance = reward.log_variance.exp() + inherited.square().mean(0)
@@ -233,34 +290,52 @@ class TaskDynamics(nn.Module):
         doubt = torch.zeros_like(change.mean[0]) if change.doubt is None else change.doubt
         variances = torch.stack([change.log_variance.exp().mean(0), doubt]) * (domain.change.std * domain.moving) ** 2
         variances = variances if self.obs_out is None else variances @ self.obs_out.square()
-        means = torch.cat([next_obs, domain.reward.restore(reward.mean)], dim=-1)
+        means = torch.cat([domain.observed(next_obs), domain.reward.restore(reward.mean)], dim=-1)
         aleatoric = torch.cat([variances[0], reward_variance.mean(0) * domain.reward.std.square()], dim=-1)
         epistemic = spread(means) + nn.functional.pad(variances[1], (0, 1))
         parts = (means.mean(0), aleatoric, epistemic, (aleatoric + epistemic).sqrt() * self.world.interval_scale)
-        return Prediction(*(part.reshape(*shape, self.obs_size + 1) for part in parts))
+        return Prediction(*(part.reshape(*shape, observed + 1) for part in parts))
 
     @torch.no_grad()
-    @torch.autocast("cpu", enabled=False)
-    def rollout(self, obs: ArrayLike | Tensor, actions: ArrayLike | Tensor, level: float = 0.9) -> Rollout:
+    @full_precision()
+    def rollout(
+        self, obs: Array, actions: Array, level: float = 0.9, exogenous: Array | None = None, past: Past | None = None
+    ) -> Rollout:
         """From obs [..., obs] under actions [..., steps, action]: the observation after each step, and a band that
-        holds the true one with probability `level`. It goes on past a termination."""
-        obs, actions = self._tensor("obs", obs, self.obs_size), self._tensor("actions", actions, self.action_size)
+        holds the true one with probability `level`. It goes on past a termination.
+
+        `exogenous` [..., steps, k] are the inputs beside each action; the last row is held. `past` is as in `state`.
+        A whole state may be given as `obs` instead.
+        """
+        actions = as_tensor("actions", actions, self.action_size, self.z)
         if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
             raise MetamodelError(f"level must lie between 0 and 1, such as 0.9, not {level!r}")
-        if actions.ndim < 2 or not actions.numel() or not obs.numel():
+        if actions.ndim < 2 or not actions.numel():
             raise MetamodelError(f"actions must be [..., steps, {self.action_size}], not {list(actions.shape)}")
-        steps = actions.shape[-2]
-        obs, actions, shape = self.as_rows(obs[..., None, :], actions)
-        starts, actions = obs.reshape(-1, steps, self.obs_size)[:, 0], actions.reshape(-1, steps, self.action_size)
-        chunks = zip(starts.split(ROLLOUT_ROWS), actions.split(ROLLOUT_ROWS), strict=True)
-        parts = zip(*(self._rollout(*chunk, float(level)) for chunk in chunks), strict=True)
+        steps, forecast = actions.shape[-2], None if exogenous is None else torch.atleast_2d(self._exogenous(exogenous))
+        if past is not None or np.shape(obs)[-1:] != (self.obs_size,):
+            obs = self.state(obs, None if forecast is None else forecast[..., 0, :], past)
+        obs = as_tensor("obs", obs, self.obs_size, self.z)[..., None, :]
+        if not obs.numel():
+            raise MetamodelError("obs has no rows")
+        if forecast is None:
+            forecast = obs[..., self.layout.observed : self.layout.present]
+        obs, actions, shape = self.as_rows(obs, actions)
+        forecast = _spread("exogenous", held(forecast.movedim(-2, 0), 0, steps).movedim(0, -2), shape)
+        rows = obs.shape[2] * obs.shape[1] // steps, steps
+        given = obs.reshape(*rows, -1)[:, 0], actions.reshape(*rows, -1), forecast.reshape(*rows, forecast.shape[-1])
+        chunks = zip(*(each.split(ROLLOUT_ROWS) for each in given), strict=True)
+        parts = zip(*(self._rollout(*chunk, level=float(level)) for chunk in chunks), strict=True)
         return Rollout(*(torch.cat(part).view(*shape, *part[0].shape[2:]) for part in parts))
 
-    def _rollout(self, starts: Tensor, actions: Tensor, level: float) -> Rollout:
-        steps = actions.shape[1]
-        mean, reward, _ = (part.transpose(0, 1) for part in self.roll_out(starts, lambda i, _: actions[:, i], steps))
+    def _rollout(self, starts: Tensor, actions: Tensor, forecast: Tensor, level: float) -> Rollout:
+        steps, forecast = actions.shape[1], forecast.transpose(0, 1)
+        along = self.facing(self.outlook._replace(exogenous=forecast)).roll_out(
+            starts, lambda i, _: actions[:, i], steps
+        )
+        mean, reward = self.world.domain.observed(along.next_obs).transpose(0, 1), along.reward.transpose(0, 1)
         persistence = self._ensemble.residual.persistence if self._ensemble.residual else mean.new_zeros(())
-        paths = sample_paths(self._doubting, self.members, starts, actions, persistence)
+        paths = sample_paths(self._doubting, self.members, starts, actions, held(forecast, 1, steps), persistence)
         scales = self.world.band_scales
         scale = scales[torch.arange(steps, device=self.device).clamp(max=len(scales) - 1)]
         return Rollout(mean, *band(paths, mean, level, scale), reward)
@@ -273,24 +348,25 @@ class TaskDynamics(nn.Module):
     def rewards(self, rows: Transitions) -> Tensor:
         """[tasks, rows] what real transitions [rows] earn in each task."""
         obs, action, next_obs = (x.expand(1, len(self.z), -1, -1) for x in (rows.obs, rows.action, rows.next_obs))
-        return self._reward(self._ensemble, obs, action, next_obs).mean(0)[..., 0]
+        return self._reward(obs, action, next_obs).mean(0)[..., 0]
 
-    def _reward(
-        self, ensemble: Ensemble, obs: Tensor, action: Tensor, next_obs: Tensor, draw: Draw | None = None
-    ) -> Tensor:
+    def _reward(self, obs: Tensor, action: Tensor, next_obs: Tensor, draw: Draw | None = None) -> Tensor:
+        """[members or 1, tasks, rows, 1] of one step."""
         if self.own_reward:
-            return self.own_reward(*(x.expand(*next_obs.shape[:-1], -1) for x in (obs, action, next_obs)))[..., None]
-        reward = ensemble.reward(obs, action, next_obs)
-        return ensemble.domain.reward.restore(draw(reward) if draw else reward.mean)
+            given = (x.expand(1, *next_obs.shape[:-1], -1) for x in (obs, action, next_obs))
+            return self.earned(*given)[0, ..., None]
+        reward = self._ensemble.reward(obs, action, next_obs)
+        return self.world.domain.reward.restore(draw(reward) if draw else reward.mean)
 
     def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
         if self._can_end:
             return self.world.domain.terminated(next_obs, logit)
         return torch.zeros_like(logit, dtype=torch.bool)
 
-    def as_rows(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+    def as_rows(self, obs: Array, action: Array) -> tuple[Tensor, Tensor, tuple[int, ...]]:
         """Both as [1, tasks, rows, dim], and the leading shape they came in."""
-        obs, action = self._tensor("obs", obs, self.obs_size), self._tensor("action", action, self.action_size)
+        name = "obs" if self.layout.is_plain else "obs (a whole state, from `dynamics.state`)"
+        obs, action = as_tensor(name, obs, self.obs_size, self.z), as_tensor("action", action, self.action_size, self.z)
         shape = obs.shape[:-1]
         if shape != action.shape[:-1]:
             try:
@@ -301,18 +377,31 @@ class TaskDynamics(nn.Module):
         rows = 1, len(self.z), -1
         return obs.reshape(*rows, self.obs_size), action.reshape(*rows, self.action_size), tuple(shape)
 
-    def _tensor(self, name: str, values: ArrayLike | Tensor, size: int) -> Tensor:
-        is_real = isinstance(values, Tensor) and not values.is_complex()
-        tensor: Any = values if is_real else torch.from_numpy(np.array(real_numbers(name, values), float))
-        if tensor.ndim == 0 or tensor.shape[-1] != size:
-            raise MetamodelError(f"{name} must be [..., {size}], not {list(tensor.shape)}")
-        return tensor.to(self.z)
+    def _exogenous(self, values: Array, shape: tuple[int, ...] | None = None) -> Tensor:
+        tensor = as_tensor("exogenous", values, self.layout.exogenous, self.z)
+        return tensor if shape is None else _spread("exogenous", tensor, shape)
+
+    def _lacks_past(self, obs: Array) -> bool:
+        """Whether this is a bare observation, which a model with history takes to have rested."""
+        if not self.layout.history or self.layout.exogenous or np.shape(obs)[-1:] != (self.layout.observed,):
+            return False
+        warnings.warn(
+            f"this model sees {self.layout.history} past steps, and takes a bare observation to have rested there; "
+            "to go on from step to step, start from `dynamics.state(obs, past=...)`",
+            stacklevel=3,
+        )
+        return True
 
 
-def _full_precision(obs: Tensor) -> AbstractContextManager:
-    """Autocast would round states, too."""
-    kind = "cuda" if obs.is_cuda else "cpu"
-    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+def _spread(name: str, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    try:
+        return values.expand(*shape, -1)
+    except RuntimeError as error:
+        raise MetamodelError(f"{name} {[*values.shape]} does not go with rows of shape {[*shape]}") from error
+
+
+def _fold_again(dynamics: TaskDynamics, _: object) -> None:
+    dynamics._fold()
 
 
 def copied(module: Any) -> Any:

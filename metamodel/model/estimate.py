@@ -45,8 +45,9 @@ class TaskEstimate(NamedTuple):
     novelty: Novelty = Novelty(0, 0, 0)
     fault: float = 0.0
     """The motor map's largest departure from the identity."""
-    explained: bool = True
-    """Whether the misfit that is left, on blocks of the context that the residual did not see, is familiar."""
+    explained: bool = False
+    """Whether the misfit that is left, on blocks of the context that the residual did not see, is familiar.
+    With no context, nothing has been explained."""
 
     @staticmethod
     def of(task: Tensor, action_size: int) -> "TaskEstimate":

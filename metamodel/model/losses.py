@@ -25,7 +25,7 @@ def decoder_loss(world: WorldModel, rows: Transitions, z: Tensor, generator: tor
 
 def dynamics_loss(head: DynamicsHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
     change, logit = head.at(z)(domain.inputs(rows.obs, rows.action))
-    loss = DYNAMICS_WEIGHT * gaussian_loss(change, domain.change.clipped(rows.next_obs - rows.obs), DYNAMICS_BETA)
+    loss = DYNAMICS_WEIGHT * gaussian_loss(change, domain.target(rows.next_obs - rows.obs), DYNAMICS_BETA)
     if domain.learns_termination:
         loss = loss + 0.2 * F.binary_cross_entropy_with_logits(logit[..., 0], rows.terminated.float())
     return loss

@@ -17,16 +17,19 @@ class Rollout(NamedTuple):
     reward: Tensor  # [..., steps] along that path
 
 
-def sample_paths(ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor, persistence: Tensor) -> Tensor:
-    """[particles, rows, steps, obs] in one task, from obs [rows, obs] under actions [rows, steps, action].
+def sample_paths(
+    ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor, exogenous: Tensor, persistence: Tensor
+) -> Tensor:
+    """[particles, rows, steps, observed] in one task, from states [rows, obs] under actions [rows, steps, action], with
+    the `exogenous` inputs [steps, rows, k] that follow each step.
 
     A particle keeps its member and its draw of the residual. Its noise persists from step to step as the context's
     errors did: drawn afresh, it would cancel where a model's errors add up. All rows share the same draws.
     """
-    generator = torch.Generator(obs.device).manual_seed(0)
+    generator, observed = torch.Generator(obs.device).manual_seed(0), ensemble.domain.layout.observed
 
     def draw() -> Tensor:
-        half = torch.randn(members, 1, PARTICLES // 2, 1, obs.shape[-1], generator=generator, device=obs.device)
+        half = torch.randn(members, 1, PARTICLES // 2, 1, observed, generator=generator, device=obs.device)
         return torch.cat([half, -half], dim=2).to(obs).expand(-1, -1, -1, len(obs), -1).flatten(2, 3)
 
     def perturbed(change: Gaussian) -> Tensor:
@@ -34,10 +37,11 @@ def sample_paths(ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor,
         return drawn if change.doubt is None else drawn + change.doubt.sqrt() * own
 
     state, own, noise, path = obs.repeat(members, 1, PARTICLES, 1), draw(), draw(), []
-    for action in actions.unbind(1):
-        state = ensemble.step(state, action.repeat(members, 1, PARTICLES, 1), perturbed).next_obs
+    for action, following in zip(actions.unbind(1), exogenous, strict=True):
+        action, following = (x.repeat(members, 1, PARTICLES, 1) for x in (action, following))
+        state = ensemble.step(state, action, perturbed, following).next_obs
         noise = persistence * noise + (1 - persistence.square()).sqrt() * draw()
-        path.append(state.view(-1, *obs.shape))
+        path.append(state.view(-1, *obs.shape)[..., :observed])
     return torch.stack(path, dim=2)
 
 

@@ -68,7 +68,7 @@ class Encoder(nn.Module):
         self, domain: Domain, settings: ModelSettings, generator: torch.Generator, attends: bool = False
     ) -> None:
         super().__init__()
-        inputs, width = 2 * domain.obs_size + domain.action_size + 1, settings.encoder_width
+        inputs, width = domain.obs_size + domain.action_size + domain.layout.observed + 1, settings.encoder_width
         self.net = StackedMLP(1, [inputs, width, width, settings.z_size], generator)
         self.attention = StackedMLP(1, [settings.z_size, width, 1], generator) if attends else None
         self.signed_reward = settings.signed_reward
@@ -96,18 +96,31 @@ class DynamicsHead(nn.Module):
     """
 
     def __init__(
-        self, form: DynamicsForm, members: int, sizes: list[int], z_size: int, generator: torch.Generator
+        self,
+        form: DynamicsForm,
+        members: int,
+        sizes: list[int],
+        z_size: int,
+        generator: torch.Generator,
+        skip: bool = False,
     ) -> None:
         super().__init__()
         self.form = form
         inputs, *hidden, obs_size = sizes
         inputs += z_size * (form == "free")
-        self.net = StackedMLP(members, [inputs, *hidden, 2 * obs_size + 1], generator, smooth=True)
+        self.net = StackedMLP(members, [inputs, *hidden, 2 * obs_size + 1], generator, smooth=True, skip=skip)
         if form == "gain":
-            self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, hidden[-1], generator=generator))
+            self.gain = nn.Parameter(0.1 * torch.randn(members, z_size, self.net.shapes[-2][1], generator=generator))
         if form == "motors":
             self.gain = nn.Parameter(0.1 * torch.randn(z_size, inputs - obs_size, generator=generator))
             self.obs_size = obs_size
+
+    @torch.no_grad()
+    def start_linear(self, weights: Tensor) -> None:
+        """Sets the skip to a linear model [inputs + 1, obs] of the mean."""
+        (last, bias), (inputs, outputs) = self.net.layers(self.net.flat)[-1], weights[:-1].shape
+        first = last.shape[1] - self.net.shapes[0][1]
+        last[:, first : first + inputs, :outputs], bias[..., :outputs] = weights[:-1], weights[-1]
 
     def at(self, z: Tensor, members: Members = ALL) -> "TaskDynamicsHead":
         weights = self.net.weights(members, own=True)
@@ -227,15 +240,21 @@ class Ensemble(NamedTuple):
     mirror: tuple[Tensor, Tensor] | None = None  # [tasks, obs, obs] into the image that the model knows, and back
     residual: Residual | None = None
     with_variance: bool = False  # of the residual
+    disturbance: Tensor | None = None  # [observed] standardised, and added to every change
 
-    def step(self, obs: Tensor, action: Tensor, draw: Draw | None = None) -> Outcome:
-        """The one forward pass of the dynamics. It takes the mean change of state, or the one that `draw` picks."""
+    def step(self, obs: Tensor, action: Tensor, draw: Draw | None = None, exogenous: Tensor | None = None) -> Outcome:
+        """The one forward pass of the dynamics. It takes the mean change of state, or the one that `draw` picks.
+
+        `exogenous` inputs are those of the next state.
+        """
         obs, x = self._inputs(obs, action)
         change, logit = self.dynamics(x)
         if self.residual:
             mean, widening, doubt = self.residual.correct(x, change.mean, self.with_variance)
             change = Gaussian(mean, change.raw_variance, widening, doubt)
-        next_obs = self.domain.advance(obs, draw(change) if draw else change.mean)
+        if self.disturbance is not None:
+            change = change._replace(mean=change.mean + self.disturbance)
+        next_obs = self.domain.advance(obs, action, draw(change) if draw else change.mean, exogenous)
         return Outcome(next_obs @ self.mirror[1] if self.mirror else next_obs, logit, change)
 
     def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Gaussian:
@@ -246,7 +265,7 @@ class Ensemble(NamedTuple):
     def errors(self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, outputs: slice = ALL) -> Tensor:
         """The ensemble mean's standardised errors [tasks, rows, outputs], on [tasks or 1, rows, dim].
 
-        The outputs are the state's columns and then the reward. One of NaN, which was not given, has no error.
+        The outputs are the observation's columns and then the reward. One of NaN, which was not given, has no error.
         """
         parts = self._parts(obs[None], action[None], reward, next_obs[None], outputs)
         return self._columns([(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts])
@@ -263,7 +282,7 @@ class Ensemble(NamedTuple):
     ) -> list[tuple[Gaussian, Tensor]]:
         domain, parts = self.domain, []
         if outputs.start is None:
-            parts.append((self.step(obs, action).change, domain.change.clipped(self._mirrored(next_obs - obs))[0]))
+            parts.append((self.step(obs, action).change, domain.target(self._mirrored(next_obs - obs))[0]))
         if outputs.stop is None:
             parts.append((self.reward(obs, action, next_obs), domain.reward(reward[..., None])))
         return parts
@@ -293,11 +312,13 @@ class WorldModel(nn.Module):
     ) -> None:
         super().__init__()
         self.domain, self.structure, self.members = domain, structure, settings.members
-        inputs, z_size = domain.obs_size + domain.action_size, settings.z_size
+        inputs, outputs, z_size = domain.obs_size + domain.action_size, domain.layout.observed, settings.z_size
         self.encoder = Encoder(domain, settings, generator, attends)
-        sizes = [inputs, *[settings.width] * settings.depth, domain.obs_size]
-        self.dynamics = DynamicsHead(structure.dynamics, self.members, sizes, z_size, generator)
-        self.rewards = RewardHead(structure.reward, self.members, inputs + domain.obs_size, z_size, generator)
+        sizes = [inputs, *[settings.width] * settings.depth, outputs]
+        self.dynamics = DynamicsHead(
+            structure.dynamics, self.members, sizes, z_size, generator, skip=not domain.layout.is_plain
+        )
+        self.rewards = RewardHead(structure.reward, self.members, inputs + outputs, z_size, generator)
         self.register_buffer("interval_scale", torch.ones(()))
         self.register_buffer("band_scales", torch.ones(BAND_STEPS))
         self.dynamics.net.reduced = self.rewards.net.reduced = settings.precision == "auto"

@@ -29,7 +29,7 @@ def task_space_figure(results: Results) -> Figure | None:
     """The first two task coordinates; and the first against the true parameter, where that is one number."""
     if results["model_free"]:
         return None
-    shown = {"train": TRAINING} | looks(results["tasks"])
+    shown = {"train": TRAINING} | looks([name for name, some in results["tasks"].items() if "coordinates" in some])
     points = {name: floats(results["tasks"][name]["coordinates"]) for name in shown}
     axis, size = task_axis(results) if results["rows"] else None, points["train"].shape[1]
     figure, axes = panels(WIDE, 3.8, columns=2 if axis else 1)

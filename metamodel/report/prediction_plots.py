@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .drawing import BLUE, GREEN, GREY, INK, RED, WIDE, Look, dots, floats, label, legend, log_y, panels
-from .prediction_tables import PREDICTORS, Scores, relative
+from .prediction_tables import PREDICTORS, Scores, predictors, relative
 
-LOOKS = dict(zip(PREDICTORS, map(Look, PREDICTORS.values(), (BLUE, GREY, RED, GREEN), "osvD"), strict=True))
+LOOKS = dict(zip(PREDICTORS, map(Look, PREDICTORS.values(), (BLUE, GREY, RED, GREEN, INK), "osvD^"), strict=True))
 PLOTTED_COLUMNS = 4
 
 
@@ -38,12 +38,13 @@ def errors_figure(scores: Scores) -> Figure:
     for name, own in tasks.items():
         for kind, x in kinds.items():
             ax, curve = next(panel), own[kind]
-            for key, look in LOOKS.items():
-                dots(ax, range(len(curve)), [relative(scores, at[key]) for at in curve.values()], look, joined=True)
+            for key in predictors(scores):
+                errors = [relative(scores, at[key]) for at in curve.values()]
+                dots(ax, range(len(curve)), errors, LOOKS[key], joined=True)
             ax.set_xticks(range(len(curve)), list(curve))
             log_y(ax)
             label(ax, name, x, "error over spread")
-    legend(figure, columns=4)
+    legend(figure, columns=5)
     return figure
 
 

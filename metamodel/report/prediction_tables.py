@@ -8,12 +8,24 @@ import numpy as np
 from .tables import Sheet
 
 Scores = Mapping[str, Any]
-PREDICTORS = {"model": "model", "no_change": "nothing changes", "linear": "linear", "linear_ridge": "linear + ridge"}
+PREDICTORS = {
+    "model": "model",
+    "no_change": "nothing changes",
+    "linear": "linear",
+    "linear_ridge": "linear + ridge",
+    "arx": "ARX",
+}
 LISTED_TASKS = 8  # more are pooled
 
 
 def title(name: str) -> str:
-    return "the held-out tasks" if name == "held_out" else name
+    return "the held-out logs" if name == "held_out" else name
+
+
+def predictors(scores: Scores) -> dict[str, str]:
+    """Those that were scored."""
+    scored = next(iter(scores["tasks"].values()))["rms"][str(scores["horizon"])]
+    return {key: name for key, name in PREDICTORS.items() if key in scored}
 
 
 def prediction_sheets(predictions: Mapping[str, Scores]) -> list[Sheet]:
@@ -27,12 +39,13 @@ def column_sheet(name: str, scores: Scores) -> Sheet:
         for column, header in enumerate(scores["columns"]):
             rows.append([task, header, *_cells({key: each[column] for key, each in errors.items()}, coverage[column])])
     note = (
-        "Root mean squared error in each column's own units, under the logged actions. The context is a task's first, "
-        "third, fifth... episode, and the others are predicted. Linear: one linear model of the training tasks. "
-        "Ridge: with a ridge fit to the context."
+        "Root mean squared error in each column's own units (* is least), under the logged actions. The context is a "
+        "task's first, third, fifth... episode, and the others are predicted. Linear: one linear model of the "
+        "training tasks. Ridge: with a ridge fit to the context. ARX: a linear model of the model's own past steps, "
+        "fitted to the context with the training tasks' own as its prior."
     )
-    headers = ["task", "column", "best", *PREDICTORS.values(), "in 90% band"]
-    return Sheet(f"Predicting {title(name)}, {_steps(horizon)} ahead", headers, 3, rows, f"{verdict(scores)} {note}")
+    headers = ["task", "column", *predictors(scores).values(), "in 90% band"]
+    return Sheet(f"Predicting {title(name)}, {_steps(horizon)} ahead", headers, 2, rows, f"{verdict(scores)} {note}")
 
 
 def horizon_sheet(name: str, scores: Scores) -> Sheet:
@@ -43,8 +56,8 @@ def horizon_sheet(name: str, scores: Scores) -> Sheet:
             overall = {key: relative(scores, each) for key, each in errors.items()}
             rows.append([task, _steps(horizon), *_cells(overall, coverage.mean())])
     note = "All columns together: the root mean square of their errors, each over its spread in the training logs."
-    headers = ["task", "ahead", "best", *PREDICTORS.values(), "in 90% band"]
-    return Sheet(f"Predicting {title(name)}, by horizon", headers, 3, rows, note)
+    headers = ["task", "ahead", *predictors(scores).values(), "in 90% band"]
+    return Sheet(f"Predicting {title(name)}, by horizon", headers, 2, rows, note)
 
 
 def verdict(scores: Scores) -> str:
@@ -87,16 +100,19 @@ def _groups(scores: Scores) -> dict[str, list[Scores]]:
 def _pooled(tasks: Sequence[Scores], horizon: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each predictor's errors and the model's coverage, by column."""
     tasks = [own for own in tasks if horizon in own["rms"]]
-    errors = {key: np.sqrt(np.square([own["rms"][horizon][key] for own in tasks]).mean(0)) for key in PREDICTORS}
+    errors = {
+        key: np.sqrt(np.square([own["rms"][horizon][key] for own in tasks]).mean(0)) for key in tasks[0]["rms"][horizon]
+    }
     return errors, np.mean([own["coverage_90"][horizon] for own in tasks], axis=0)
 
 
 def _best(errors: Mapping[str, float]) -> str:
-    return min(PREDICTORS, key=errors.__getitem__)
+    return min(errors, key=errors.__getitem__)
 
 
 def _cells(errors: Mapping[str, float], coverage: float) -> list[str]:
-    return [PREDICTORS[_best(errors)], *(f"{errors[key]:.3g}" for key in PREDICTORS), f"{coverage:.0%}"]
+    marks = {key: "*" if key == _best(errors) else "" for key in PREDICTORS if key in errors}
+    return [*(f"{mark}{errors[key]:.3g}" for key, mark in marks.items()), f"{coverage:.0%}"]
 
 
 def _steps(horizon: str) -> str:

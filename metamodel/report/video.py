@@ -16,11 +16,11 @@ from ..envs.tasks import distance_from_training
 from ..errors import MetamodelError
 from ..eval.agents import prepared, side_by_side
 from ..eval.protocol import conditions_of, trials
-from ..eval.trials import play
+from ..eval.trials import as_states, play
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained, load_trained
 from ..progress import Progress
-from ..run.pipeline import Resources
+from ..run.resources import Resources
 from ..run.sources import open_dataset
 from .camera import Camera, mujoco_model
 from .gl import start_gl, users_backend
@@ -65,7 +65,7 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     trial, family = trials(dataset, condition, model.config.seed)[0], dataset.benchmark.family
     # The middle task by distance from training, so that the film shows neither the easiest nor the hardest.
     chosen = np.argsort(distance_from_training(family, dataset.benchmark.split, trial.tasks))[len(trial.tasks) // 2]
-    context = trial.contexts(Simulators(family, trial.tasks))[chosen]
+    context = as_states(model, trial.contexts(Simulators(family, trial.tasks)))[chosen]
     seed = trial.seeds("adapt")[chosen]
     if isinstance(model, MetaModel):
         agent = side_by_side(model, planner, [prepared(model, model.infer(context), context, seed)], seed)

@@ -9,6 +9,7 @@ from ..collect.simulators import Simulators
 from ..data.doubts import doubt
 from ..data.logs import Logs, Transitions
 from ..envs import Family
+from ..envs.faulty_family import FaultyFamily
 from ..envs.tasks import draw_tasks
 from ..seeds import numpy_rng
 
@@ -26,6 +27,10 @@ def check_agreement(source: str, name: str, logs: Logs, benchmark: Benchmark) ->
         if count := int((ended != logs.data.terminated).sum()):
             doubt(source, f"{count:,} rows end, or fail to end, against {name}'s rule of termination")
 
+    if isinstance(family, FaultyFamily):
+        return doubt(
+            source, f"the rewards could not be checked, since {name}'s observations do not show its whole state"
+        )
     if not hasattr(family.make(family.unpack(benchmark.tasks["train"][0])).unwrapped, "set_observation"):
         return doubt(source, f"the rewards could not be checked, since {name}'s environment has no set_observation")
     ranges = [

@@ -18,9 +18,9 @@ from .folder import COLLECTED
 def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, start: MetaModel | None = None) -> str:
     """Stands for what can change under the same config: the user's logs, their code, and the model gone on from."""
     parts: list[Any] = [column.contiguous().numpy().data for column in logs.tensors().values()] if logs else []
-    if dataset and users_package(config.env) and not config.data:
+    if dataset and named_modules(config.env) and not config.data:
         parts.append(dataset.key.encode())
-    if users_package(config.method):
+    if named_modules(config.method):
         parts.append(inspect.getsource(import_module(config.method.partition(":")[0])).encode())
     if start:
         parts += [weights.numpy().tobytes() for weights in start.world.parameters()]
@@ -37,11 +37,6 @@ def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, star
 def collected_fingerprint(data: Path) -> str:
     with (data / LOGS_FILE).open("rb") as file:
         return COLLECTED + hashlib.file_digest(file, "sha256").hexdigest()[:16] + " "
-
-
-def users_package(env: str) -> str:
-    """The module that `module:Class` or `gym/module:ID` names, if any."""
-    return "".join(named_modules(env))
 
 
 def is_collected(data: str) -> bool:

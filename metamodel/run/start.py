@@ -5,14 +5,15 @@ from pathlib import Path
 
 from ..config import Config
 from ..config_files import Table
+from ..data.history import Layout
 from ..data.logs import Logs
 from ..errors import MetamodelError
 from ..meta_model import MetaModel
 from ..methods.model_free import load_trained
+from ..train.model import GOING_ON
 
-UPDATES_SHARE = 0.25
-INHERITED = ("method", "objective", "columns", "model", "policy", "imagination", "adapt", "mpc", "guided")
-FIXED = ("structure", "members", "width", "depth", "z_size", "encoder_width", "symmetries", "precision")
+INHERITED = ("method", "objective", "columns", "model", "policy", "imagination", "adapt", "mpc", "guided", "gradient")
+FIXED = ("structure", "history", "members", "width", "depth", "z_size", "encoder_width", "symmetries", "precision")
 
 
 def load_model(folder: Path, purpose: str) -> MetaModel:
@@ -25,7 +26,7 @@ def inherited_settings(folder: Path) -> Table:
     config = load_model(folder, "go on from").config
     settings = {key: value for key, value in asdict(config).items() if key in INHERITED}
     if not config.start:  # or a chain of runs would dwindle
-        settings["model"]["updates"] = max(1, round(UPDATES_SHARE * config.model.updates))
+        settings["model"]["updates"] = max(1, round(GOING_ON * config.model.updates))
     return settings
 
 
@@ -41,10 +42,14 @@ def starting_model(config: Config, folder: Path) -> MetaModel:
     return model
 
 
-def check_fits(model: MetaModel, source: str, widths: tuple[int, int], has_rewards: bool | None = None) -> None:
+def check_fits(model: MetaModel, source: str, layout: Layout, has_rewards: bool | None = None) -> None:
     domain = model.world.domain
-    if widths != (wanted := (domain.obs_size, domain.action_size)):
+    if (widths := layout[:2]) != (wanted := domain.layout[:2]):
         raise MetamodelError(f"{source} has observations and actions {widths} wide, and the model's are {wanted}")
+    if layout.exogenous != domain.layout.exogenous:
+        raise MetamodelError(
+            f"{source} has {layout.exogenous} exogenous inputs, and the model {domain.layout.exogenous}"
+        )
     if has_rewards not in (None, domain.has_rewards):
         ours, theirs = ("has", "without") if has_rewards else ("has no", "with")
         raise MetamodelError(f"{source} {ours} rewards, and the model was trained {theirs} them; train afresh")
@@ -52,4 +57,4 @@ def check_fits(model: MetaModel, source: str, widths: tuple[int, int], has_rewar
 
 def with_rehearsal(logs: Logs, model: MetaModel) -> Logs:
     """The new tasks come first. Each old one follows with its stored episodes, so that it is not forgotten."""
-    return Logs.of([*logs.tasks(), *model.memory.tasks()])
+    return logs.with_tasks([*logs.tasks(), *model.memory.tasks()])

@@ -12,7 +12,8 @@ from ..methods.registry import find_objective
 from ..progress import Progress
 from ..run.folder import resumed
 from ..run.memory import check_memory
-from ..run.pipeline import RESULTS_FILE, Resources, train
+from ..run.pipeline import RESULTS_FILE, train
+from ..run.resources import Resources
 from ..run.sources import open_dataset
 from ..storage import replacing, sole_writer
 from ..workers import Shared, Workers, open_workers

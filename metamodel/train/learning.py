@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..collect.simulators import Simulators, returns
+from ..adapt.recent import remembering
+from ..collect.simulators import Simulators, action_bounds, returns
 from ..config import Config
+from ..data.history import Layout
 from ..data.logs import Logs
 from ..envs import Family
 from ..methods.backbone import Backbone
@@ -35,6 +37,8 @@ class Parts(NamedTuple):
     space: TaskSpace
     policy: ActorCritic
     clone: ActorCritic
+    judged: tuple[WorldModel, TaskSpace] | None = None
+    """The model as it was before it learned from the held-out logs."""
 
 
 Learned = Parts | Backbone
@@ -48,21 +52,26 @@ class TrainingData:
     """The first few training tasks, in which the policy's learning curve is measured."""
     start: WorldModel | None = None
     """The model to go on from."""
+    kept: Logs | None = None
+    """If some of `logs` are held out: the others, from which it learns first."""
 
 
 def learn(run: Journal, data: TrainingData, device: torch.device) -> Learned:
-    config, encoder = run.config, None
+    config, encoder, first = run.config, None, data.kept or data.logs
     if not trains_jointly(config) and not data.start:
-        domain, logs = domain_of(config, data.logs, data.family).to(device), data.logs.to(device)
+        domain, logs = domain_of(config, first, data.family).to(device), first.to(device)
         if objective := find_objective(config.method):
             encoder = learn_encoder(run, objective, domain, logs)
         if config.model_free:
             return learn_backbone(run, domain, encoder, logs).cpu()
         if "actor-critic" in planned_updates(config):  # for the sake of the encoder, which learns with it
             learn_backbone(run, domain, encoder, logs)
-    world, space = learn_model(run, data.logs, data.family, device, encoder, data.start)
+    world, space = learn_model(run, first, data.family, device, encoder, data.start)
+    judged = (world.cpu(), space.cpu()) if data.kept else None
+    if judged:
+        world, space = learn_model(run, data.logs, data.family, device, start=world, stage="all-tasks")
     policy, clone = learn_policy(run, world, space, data.logs, _watcher(data))
-    return Parts(world.cpu(), space.cpu(), policy.cpu(), clone.cpu())
+    return Parts(world.cpu(), space.cpu(), policy.cpu(), clone.cpu(), judged)
 
 
 def learn_on_workers(run: Journal, data: TrainingData, workers: Workers) -> Learned:
@@ -130,8 +139,10 @@ def _watcher(data: TrainingData) -> Watch | None:
     simulators = Simulators(data.family, data.watched_tasks)
 
     def watch(policy: Policy) -> float:
+        agent = remembering(policy, Layout.of(data.logs), *action_bounds(simulators.family))
+
         def act(obs: torch.Tensor) -> torch.Tensor:
-            action = policy.decide(obs.to(policy.device)).cpu()
+            action = agent.decide(obs.to(policy.device)).cpu()
             if not action.isfinite().all():  # or the environment would be blamed
                 raise diverged("imagination")
             return action

@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from ..adapt.ridge import Fleet
 from ..collect.simulators import action_bounds
 from ..config import Config, ModelSettings
+from ..data.history import Layout
 from ..data.logs import Logs
 from ..data.sampler import Sampler
 from ..envs import Family
 from ..levelling import Budget
 from ..methods.focal import focal_loss
 from ..methods.objective import Contexts
-from ..model.domain import Domain
+from ..model.domain import SAMPLE, Domain
 from ..model.losses import decoder_loss
 from ..model.task_space import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
@@ -26,6 +29,8 @@ from .structure import choose_structure, probe_errors
 
 WARM_UP = 100  # updates
 CHECKED_TASKS = 32
+PASSES, NOISY = 4, 0.1  # the second is a share of the variance of a change
+GOING_ON = 0.25  # of the updates, for a model that has already learned from other logs
 
 
 class Trainer(nn.Module):
@@ -38,6 +43,15 @@ class Trainer(nn.Module):
         self.soap = Soap(ensemble, settings.weight_decay) if settings.optimiser == "soap" else None
         rest = [each for each in world.parameters() if not (self.soap and each is ensemble.flat)]
         self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
+
+    def regularise(self, rows: int, error: float) -> None:
+        """Past readings tell every row from every other, so a network that sees them soon learns their noise. Its
+        weights then decay within a few passes over the logs, in proportion to the held-out `error` that is left."""
+        settings = self.settings
+        updates = PASSES * rows / (settings.tasks_per_batch * settings.rows_per_task)
+        decay = max(settings.weight_decay, min(1, error / NOISY) / (settings.learning_rate * max(updates, WARM_UP)))
+        if self.soap:
+            self.soap.weight_decay = decay
 
     def step(self, loss: Tensor, step: int) -> None:
         rate = self.settings.learning_rate * cosine_schedule(step, self.settings.updates, WARM_UP)
@@ -68,9 +82,12 @@ def learn_model(
     device: torch.device,
     encoder: Encoder | None = None,
     start: WorldModel | None = None,
+    stage: str = "model",
 ) -> tuple[WorldModel, TaskSpace]:
     """With a frozen `encoder`, the model is trained on its z. Otherwise the two are trained together."""
     seed, settings, domain = run.config.seed, run.config.model, domain_of(run.config, logs, family)
+    if stage == "all-tasks":
+        settings = replace(settings, updates=max(1, round(GOING_ON * settings.updates)))
     world = (_resumed(run.config, start, domain) if start else _untrained(run, domain, logs)).to(device)
     world.encoder = encoder or world.encoder
     sampler = Sampler(logs.to(device), settings.held_out)
@@ -78,6 +95,9 @@ def learn_model(
 
     def train(steps: range, generator: torch.Generator) -> dict[str, float]:
         total = torch.zeros((), device=device)
+        if domain.layout.history:
+            left = _held_out_errors(world, sampler, torch_rng(seed, device=device))["held_out_error"]
+            trainer.regularise(logs.data.size, left)
         for step in steps:
             loss = unicorn_ss_loss(world, sampler, settings, generator)
             trainer.step(loss, step)
@@ -88,7 +108,7 @@ def learn_model(
         trainer.budget.record(int(entry["step"]), -(entry["held_out_error"] ** 0.5), round_size(settings.updates))
         return trainer.budget.end
 
-    train_in_rounds(run, "model", settings.updates, trainer, train, trainer.adam, end)
+    train_in_rounds(run, stage, settings.updates, trainer, train, trainer.adam, end)
     world.requires_grad_(False).zero_grad()
     if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
@@ -100,18 +120,22 @@ def learn_model(
 
 
 def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
-    generator, use_symmetries = torch_rng(config.seed, "domain"), config.model.symmetries
+    generator, layout = torch_rng(config.seed, "domain"), Layout.of(logs)
     if family is None:
-        return Domain.of(logs.data, generator)
+        return Domain.of(logs.data, generator, layout=layout)
+    use_symmetries = config.model.symmetries and layout.is_plain
     symmetries: list[tuple[Tensor, Tensor]] = [
         (torch.from_numpy(obs), torch.from_numpy(action)) for obs, action in family.symmetries() if use_symmetries
     ]
-    return Domain.of(logs.data, generator, action_bounds(family), family.alive_between, symmetries)
+    return Domain.of(logs.data, generator, action_bounds(family), family.alive_between, symmetries, layout)
 
 
 def _untrained(run: Journal, domain: Domain, logs: Logs) -> WorldModel:
     generator = torch_rng(run.config.seed, "model weights")
     world = WorldModel(domain, _structure(run, domain, logs), run.config.model, generator)
+    if world.dynamics.net.skip:  # gradient descent would be slow to find the linear part, in inputs that are so alike
+        some = logs.data.rows(slice(None, None, -(-logs.data.size // SAMPLE)))
+        world.dynamics.start_linear(Fleet.of(domain, [some]).mean)
     if not domain.has_rewards:  # that head is never trained, and predicts the logs' zeros
         for weights in world.rewards.parameters():
             nn.init.zeros_(weights)
@@ -121,9 +145,8 @@ def _untrained(run: Journal, domain: Domain, logs: Logs) -> WorldModel:
 def _resumed(config: Config, start: WorldModel, seen: Domain) -> WorldModel:
     """The weights and scales of `start`, not yet calibrated, with its limits widened to take in what is now `seen`."""
     domain = deepcopy(start.domain)
-    for name in ("obs", "action"):
-        for end, wider in (("low", torch.minimum), ("high", torch.maximum)):
-            setattr(domain, f"{name}_{end}", wider(*(each.get_buffer(f"{name}_{end}") for each in (domain, seen))))
+    domain.action_low = domain.action_low.minimum(seen.action_low)
+    domain.action_high = domain.action_high.maximum(seen.action_high)
     domain.moving = domain.moving.maximum(seen.moving)
     if not domain.can_end:
         domain.learns_termination = seen.learns_termination
@@ -137,7 +160,7 @@ def _resumed(config: Config, start: WorldModel, seen: Domain) -> WorldModel:
 
 def _structure(run: Journal, domain: Domain, logs: Logs) -> Structure:
     settings = run.config.model
-    if run.config.method == "pooled":
+    if run.config.method == "pooled" or logs.task_count == 1:
         return Structure("shared", "shared")
     if settings.structure == "concatenated":
         return Structure("free", "free" if domain.has_rewards else "shared")
@@ -159,5 +182,5 @@ def _held_out_errors(world: WorldModel, sampler: Sampler, generator: torch.Gener
     tasks = sampler.tasks(CHECKED_TASKS, generator)
     z, rows = world.encode(sampler.rows(tasks, 128, generator)), sampler.held_out_rows(tasks, 128, generator)
     errors = {"held_out_error": z, "wrong_task_error": z.roll(1, 0)}
-    outputs = world.domain.obs_size + world.domain.has_rewards
+    outputs = world.domain.layout.observed + world.domain.has_rewards
     return {name: world.at(own).errors(*rows[:4])[..., :outputs].square().mean().item() for name, own in errors.items()}

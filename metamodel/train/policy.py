@@ -69,7 +69,7 @@ def imagined_tasks(
 
     near = torch.randint(len(space.anchors), (count,), generator=generator, device=device)
     is_imagined = chance(settings.imagined_share, 1)
-    is_faulty = is_imagined & chance(settings.fault_share, 1)
+    is_faulty = is_imagined & chance(settings.fault_share * (not domain.layout.history), 1)
     tasks = space.imagine(near, settings.z_noise, settings.extrapolation, generator)
     tasks = tasks.where(is_imagined, space.anchors[near])
     if world.structure.reward == "shared":

@@ -93,6 +93,7 @@ def cosine_schedule(step: int, updates: int, warm_up: int) -> float:
 
 def diverged(stage: str) -> MetamodelError:
     table = {"policy": "policy.learner", "actor-critic": "policy.learner", "encoder": "model"}.get(stage, stage)
+    table = "model" if stage == "all-tasks" else table
     return MetamodelError(f"the {stage}'s loss diverged; lower {table}.learning_rate and use a new --out")
 
 

@@ -13,12 +13,14 @@ from ..seeds import seed_for
 
 SOURCES = ("env", "data", "data_fingerprint", "split", "quality", "seed", "threads", "tasks", "collect", "model")
 DEPENDS_ON = {
+    "history": (),
     "structure": (),
     "encoder": ("method", "objective"),
     "actor-critic": ("method", "objective", "policy"),
     "transformer": ("method", "objective", "policy", "transformer"),
     "macaw": ("policy", "macaw"),
     "model": ("method", "objective"),
+    "all-tasks": ("method", "objective"),
     "policy": ("method", "objective", "policy"),
     "imagination": ("method", "objective", "policy", "imagination"),
 }
@@ -46,7 +48,7 @@ def stage_key(config: Config, stage: str) -> str:
     settings["collect"] |= {"oracle_steps": 0, "ood_oracle_steps": 0}  # nothing is learned from the oracles
     if stage == "encoder" and config.method in BACKBONES:
         settings["method"] = config.method.removesuffix("-dt")
-    if stage == "model" and "actor-critic" in planned_updates(config):
+    if stage in ("model", "all-tasks") and "actor-critic" in planned_updates(config):
         names = (*names, "policy")
     if config.level_off:
         names = (*names, "level_off")

@@ -30,9 +30,10 @@ def probe_errors(
 ) -> dict[str, dict[str, float]]:
     """Each form's mean absolute error on held-out rows, in standard deviations. Tasks get free vectors as z."""
     tasks = sampler.tasks(PROBE_TASKS, generator)
-    inputs, outputs = domain.obs_size + domain.action_size, domain.obs_size
+    inputs, outputs = domain.obs_size + domain.action_size, domain.layout.observed
     rewards = {form: RewardHead(form, 1, inputs + outputs, PROBE_Z, generator) for form in REWARD_FORMS}
-    dynamics = {form: DynamicsHead(form, 1, [inputs, 64, 64, outputs], PROBE_Z, generator) for form in DYNAMICS_FORMS}
+    forms = [form for form in DYNAMICS_FORMS if form != "motors" or domain.layout.is_plain]
+    dynamics = {form: DynamicsHead(form, 1, [inputs, 64, 64, outputs], PROBE_Z, generator) for form in forms}
     probes: list[tuple[DynamicsHead | RewardHead, Callable]] = [(head, reward_loss) for head in rewards.values()]
     probes += [(head, dynamics_loss) for head in dynamics.values()]
     heads = nn.ModuleList(head for head, _ in probes)
@@ -67,7 +68,7 @@ def _error(head: DynamicsHead | RewardHead, domain: Domain, rows: Transitions, z
     if isinstance(head, RewardHead):
         errors = head.at(z)(domain.with_change(x, change))[0].mean - domain.reward(rows.reward[..., None])
     else:
-        errors = head.at(z)(x)[0].mean - domain.change.clipped(change)
+        errors = head.at(z)(x)[0].mean - domain.target(change)
     return errors.abs().mean().item()
 
 

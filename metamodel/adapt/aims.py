@@ -1,0 +1,118 @@
+"""From what a user asks of an agent to its objective, and to the planner that suits it."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..config import Planner
+from ..data.logs import Transitions
+from ..errors import MetamodelError
+from ..model.dynamics import TaskDynamics
+from ..model.estimate import TaskEstimate
+from ..model.objective import Objective, OwnReward, Reward
+from ..planners.limits import Limits
+from .trained import TrainedModel
+
+Ranges = Mapping[str | int, Sequence[float | None]]
+
+STARTS, STEPS = 24, 20  # of the logged stretches on which smoothness is measured, and margins
+ROUGH = 0.55  # the share of the response to a change of plan that is not in proportion to it
+LEVEL, MARGIN = 0.9, 2.0  # a margin is so many half widths of the band of that level: about 3.3 standard deviations
+
+
+def objective_of(model: TrainedModel, reward: Reward | None, ranges: Ranges | None) -> Objective:
+    domain = model.world.domain
+    if reward is None and not domain.has_rewards:
+        raise MetamodelError(
+            "this model's logs had no rewards, so say what to aim for: reward=lambda obs, action, next_obs: ..."
+        )
+    own = None if reward is None else OwnReward(reward, domain.layout, model.memory.data)
+    if not isinstance(ranges, Mapping | None):
+        raise MetamodelError(f"limits must be a dict such as {{'temperature': (None, 60)}}, not {ranges!r}")
+    limits, asked, bounds = [], [], torch.stack([domain.action_low, domain.action_high])
+    for name, given in (ranges or {}).items():
+        place, ends = _place(model, name), _ends(name, given)
+        asked.append((name if isinstance(name, str) else place, ends))
+        for side, (sign, value) in enumerate(zip((-1, 1), ends, strict=True)):
+            if value is not None and place < domain.layout.observed:
+                limits.append((place, sign, value))
+            elif value is not None:
+                bounds[side, place - domain.layout.observed] = value
+    if (bounds[0] > bounds[1]).any():
+        raise MetamodelError(
+            f"limits leave no actions: the least are {bounds[0].tolist()}, the most {bounds[1].tolist()}"
+        )
+    objective = Objective(own, None, (bounds[0], bounds[1]), tuple(asked))
+    if not limits:
+        return objective
+    columns, signs, values = (torch.tensor(part, device=model.device) for part in zip(*limits, strict=True))
+    scales = domain.change.std[columns]
+    return objective._replace(limits=Limits(columns, signs, values, scales, 0 * scales[None]))
+
+
+def default_planner(model: TrainedModel, estimate: TaskEstimate, objective: Objective) -> Planner:
+    """The one that validation chose was for the learned reward, with no limits."""
+    if not (objective.reward or objective.limits):
+        return model.default_planner
+    return "gradient" if is_smooth(model, estimate) else "guided"
+
+
+def is_smooth(model: TrainedModel, estimate: TaskEstimate) -> bool:
+    return not model.world.domain.can_end and roughness(model.dynamics([estimate]), model.memory.data) < ROUGH
+
+
+def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> Limits:
+    """From the model's own bands round `rows`. A margin stops growing at the step by which a command can undo as much:
+    whatever goes wrong later is seen in time to be answered."""
+    some = rows.rows(torch.linspace(0, rows.size - 1, 2, device=dynamics.device).long())
+    low, high = dynamics.action_low, dynamics.action_high
+    actions = some.action[:, None].expand(-1, STEPS, -1)
+    path = dynamics.rollout(some.obs, actions, LEVEL)
+    margins = MARGIN * ((path.high - path.low) / 2).mean(0)[:, limits.columns].cummax(0).values
+
+    pushes = torch.cat([(high - low).diag(), (low - high).diag()])
+    pushed = (some.action[-1] + pushes).clamp(low, high)
+    paths = dynamics.roll_out(some.obs[-1].expand(len(pushed), -1), lambda *_: pushed, STEPS).next_obs
+    reach = (paths.amax(1) - paths.amin(1))[:, limits.columns] / 2
+    answered = (reach < margins).cumprod(0).sum(0, keepdim=True).clamp(max=STEPS - 1)
+    return limits._replace(margins=margins.minimum(margins.gather(0, answered)) / limits.scales)
+
+
+def roughness(dynamics: TaskDynamics, logged: Transitions) -> float:
+    """How far opposite commands fail to have opposite effects. Contacts make it large, and so does swinging over."""
+    domain = dynamics.world.domain
+    starts = logged.obs[torch.linspace(0, logged.size - 1, STARTS).long()].expand(3, -1, -1)
+    unit = torch.randn(STARTS, domain.action_size, generator=torch.Generator().manual_seed(0)).sign().to(starts)
+    actions = domain.action.restore(0.8 * torch.stack([unit, 0 * unit, -unit]))
+    paths = domain.observed(dynamics.roll_out(starts, lambda *_: actions, STEPS).next_obs / domain.obs.std)
+    up, middle, down = paths.unbind(1)
+    return ((up + down - 2 * middle).norm() / ((up - down).norm() + 1e-12)).item()
+
+
+def _place(model: TrainedModel, name: object) -> int:
+    """Among the observation's columns and then the actions."""
+    layout, columns = model.world.domain.layout, model.config.columns
+    names = [*(model.obs_names or (f"obs[{index}]" for index in range(layout.observed)))]
+    names += columns.action or [f"action[{index}]" for index in range(layout.action)]
+    if isinstance(name, Integral) and not isinstance(name, bool) and -layout.observed <= int(name) < layout.observed:
+        return int(name) % layout.observed
+    for spelling in (str, lambda text: str(text).strip().casefold()):
+        if len(found := [place for place, each in enumerate(names) if spelling(each) == spelling(name)]) == 1:
+            return found[0]
+    cause = "is exogenous, so no command can hold it" if name in columns.exogenous else "is not a column"
+    raise MetamodelError(
+        f"limits names {name!r}, which {cause}; choose from {', '.join(map(repr, names))}, "
+        f"or an observation's index up to {layout.observed - 1}"
+    )
+
+
+def _ends(name: object, given: Any) -> tuple[float | None, float | None]:
+    if np.shape(given) == (2,) and all(isinstance(end, Real | None) for end in given):
+        low, high = (float(unset if end is None else end) for end, unset in zip(given, (-inf, inf), strict=True))
+        if low <= high and low < inf and high > -inf:
+            return None if low == -inf else low, None if high == inf else high
+    raise MetamodelError(f"the limits of {name!r} must be (low, high), each a number or None, not {given!r}")

@@ -1,0 +1,30 @@
+"""Limits on observations, as planners hold them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+RESERVE = 0.15  # of the room that is left is not planned with: a model errs most on the largest moves
+
+
+class LimitWarning(UserWarning):
+    """No plan holds a limit."""
+
+
+class Limits(NamedTuple):
+    columns: Tensor  # [limits] of the state; one with a limit on both sides comes twice
+    signs: Tensor  # [limits] 1 for an upper limit, and -1 for a lower one
+    values: Tensor  # [limits]
+    scales: Tensor  # [limits] what makes oversteps of different columns comparable
+    margins: Tensor  # [steps, limits] how far from its limit each step of a plan keeps, in scales
+
+    def beyond(self, obs: Tensor) -> Tensor:
+        """[..., limits] in scales. It is negative within a limit."""
+        return self.signs * (obs[..., self.columns] - self.values) / self.scales
+
+    def overstep(self, start: Tensor, path: Tensor) -> Tensor:
+        """[steps, ..., limits] the same along a path [steps, ..., obs], with the margins. The last one holds."""
+        margins = self.margins[torch.arange(len(path), device=path.device).clamp(max=len(self.margins) - 1)]
+        margins = margins.view(len(path), *[1] * (path.ndim - 2), -1)
+        return self.beyond(path) + margins + RESERVE * (-self.beyond(start) - margins).relu()
