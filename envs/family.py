@@ -83,6 +83,9 @@ class Family:
     """Declared termination rule: an episode ends once an observation column leaves its open interval.
     Empty if episodes never end early; None to learn the rule from the logs."""
 
+    memory: int = 0
+    """Past steps that the collector's behaviour policies see, where one observation is too little to act well on."""
+
     obs_names: Sequence[str] = ()
     """The observation's columns, as reports name them."""
 
@@ -132,6 +135,8 @@ class Family:
         # What the family declares is first used after collection, which is a long wait for an error.
         if stray := [column for column in self.alive_between or {} if column not in range(obs.shape[0])]:
             raise FamilyError(f"{name}.alive_between names column {stray[0]}, but observations have {obs.shape[0]}")
+        if isinstance(self.memory, bool) or self.memory not in range(101):
+            raise FamilyError(f"{name}.memory must be a whole number from 0 to 100, not {self.memory!r}")
         if self.obs_names and len(self.obs_names) != obs.shape[0]:
             raise FamilyError(f"{name}.obs_names has {len(self.obs_names)} names, but observations {obs.shape[0]}")
         shapes = obs.shape * 2, action.shape * 2

@@ -18,6 +18,7 @@ class FaultyFamily(Family):
         self.summary, self.parameters, self.splits = sound.summary, sound.parameters, sound.splits
         self.episode_steps, self.alive_between = sound.episode_steps, sound.alive_between
         self.obs_names, self.released_columns = sound.obs_names, sound.released_columns
+        self.memory = sound.memory
         self.shown = list(range(sound.spaces[0].shape[0]))  # which of the sound family's columns are observed
 
     def make(self, task: Task) -> gym.Env:
@@ -57,6 +58,7 @@ def with_delay(family: Family | str, steps: int) -> Family:
     symmetries = [each for each in sound.symmetries() if np.allclose(each.action @ rest, rest)]
     faulty = FaultyFamily(sound, partial(faults.Delay, steps=steps), symmetries)
     faulty.spaces  # noqa: B018 - refuses a bad delay now
+    faulty.memory = max(sound.memory, steps)
     return faulty
 
 
@@ -73,6 +75,7 @@ def with_hidden_columns(family: Family | str, columns: Iterable[int | str]) -> F
     faulty = FaultyFamily(sound, partial(faults.HiddenColumns, columns=hidden), symmetries)
     faulty.shown, faulty.released_columns = shown, Family.released_columns
     faulty.obs_names = tuple(name for column, name in enumerate(sound.obs_names) if column in shown)
+    faulty.memory = max(sound.memory, 1)  # a speed shows in the last change
     rule = sound.alive_between
     if rule is None or rule.keys() & set(hidden):
         faulty.alive_between = None

@@ -142,6 +142,8 @@ def _store(dataset: Dataset, job: SacJob, state: Tensors) -> None:
     if replay := section("replay", state):
         # A task's simulators are neighbours, so flattening puts its rows together.
         rows = Transitions(**{name: column.flatten(0, 1) for name, column in replay.items()})
+        observed = job.family.spaces[0].shape[0]
+        rows = rows._replace(obs=rows.obs[:, :observed], next_obs=rows.next_obs[:, :observed])
         logs = Logs(rows, torch.arange(len(job.tasks) + 1) * (rows.size // len(job.tasks)))
         write_tensors(dataset.logs_path, "logs", logs.tensors())
     kept = {key: value for key, value in state.items() if not key.startswith("replay.")}

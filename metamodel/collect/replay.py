@@ -7,6 +7,7 @@ from torch import Tensor
 from ..data.logs import Transitions
 from ..envs import Family
 from ..planners.sac import Batch
+from .simulators import behaviour_layout
 
 
 class Replay:
@@ -14,7 +15,8 @@ class Replay:
 
     def __init__(self, family: Family, num_envs: int, capacity: int) -> None:
         self.posture_cost, self.capacity, self.added = family.posture_cost, capacity, 0
-        obs, action = (space.shape for space in family.spaces)
+        self.layout = behaviour_layout(family)
+        obs, action = (self.layout.size,), (self.layout.action,)
         kinds = [(shape, np.float32) for shape in (obs, action, (), obs)] + [((), np.bool_)] * 2
         self._columns = [np.zeros((num_envs, capacity, *shape), kind) for shape, kind in kinds]
         self.data = Transitions(*map(torch.from_numpy, self._columns))
@@ -31,7 +33,7 @@ class Replay:
         times = (self.added + np.arange(length)) % self.capacity
         for stored, column in zip(self._columns, steps, strict=True):
             stored[:, times] = column.numpy()
-        self._cost[:, times] = self.posture_cost(steps.next_obs.numpy().copy())
+        self._cost[:, times] = self.posture_cost(steps.next_obs[..., : self.layout.observed].numpy().copy())
         self._task[:, times] = len(self._features) - num_envs + np.arange(num_envs)[:, None]
         self.added += length
 

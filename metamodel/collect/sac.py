@@ -22,7 +22,7 @@ from ..planners.sac import SAC
 from ..seeds import numpy_rng, torch_rng
 from ..storage import Tensors, nested, section
 from .replay import Replay
-from .simulators import Simulators, action_bounds, random_actions
+from .simulators import Simulators, action_bounds, behaviour_layout, random_actions
 
 MIN_ENVS = 20  # a few tasks each get several simulators, to keep the policy's batches worthwhile
 ROUNDS_A_STAGE = 15
@@ -70,8 +70,8 @@ class SacJob:
 
 
 def new_behaviour_policy(family: Family, features: int, width: int, generator: torch.Generator) -> ActorCritic:
-    obs, action = family.spaces
-    net = ActorCritic(obs.shape[0], features, action.shape[0], width, generator)
+    layout = behaviour_layout(family)
+    net = ActorCritic(layout.size, features, layout.action, width, generator)
     net.action_scaler.span(*action_bounds(family))
     return net
 
@@ -95,13 +95,14 @@ def train_stage(job: SacJob, stage: int, state: Tensors) -> Tensors:
     simulators.restart([True] * len(envs), seeds)
 
     def advance(action: Tensor) -> Transitions:
-        step = simulators.step(action)
+        states = simulators.states
+        step = simulators.step(action)._replace(obs=states, next_obs=simulators.states.clone())
         simulators.restart((step.terminated | step.truncated).numpy(), seeds)
         return step
 
     def explore() -> Tensor:
         noise = torch.randn(len(envs), len(net.action_scaler.mean), generator=generator)
-        action = net.act(torch.from_numpy(simulators.obs), features, noise)
+        action = net.act(simulators.states, features, noise)
         if not np.isfinite(action.numpy()).all():  # or the environment would be blamed
             raise MetamodelError(DIVERGED)
         return action

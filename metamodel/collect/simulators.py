@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.history import Layout
 from ..data.logs import Transitions
 from ..envs import Family
 from .checked_env import CheckedEnv
 
-Act = Callable[[Tensor], Tensor]  # [tasks, obs] -> [tasks, action]
+Act = Callable[
+    [Tensor], Tensor
+]  # [tasks, state] -> [tasks, action]; a state is the observation, then the family's memory
 
 
 class Simulators:
@@ -19,11 +22,15 @@ class Simulators:
         self.obs = np.zeros((len(tasks), *family.spaces[0].shape), np.float32)
         self.envs = [CheckedEnv(family.make(family.unpack(task)), task, self.obs.shape[1]) for task in tasks]
         self.ages = np.zeros(len(tasks), int)
+        self.layout = behaviour_layout(family)
+        self.states = torch.zeros(len(tasks), self.layout.size)
 
     def reset(self, env: int, seed: int) -> None:
         self.obs[env], self.ages[env] = self.envs[env].reset(seed), 0
         if not np.isfinite(self.obs[env]).all():
             raise self.envs[env].error("returned a NaN or an infinity in its observation from reset")
+        low, high = action_bounds(self.family)
+        self.states[env] = self.layout.at_rest(torch.from_numpy(self.obs[env]), torch.zeros_like(low).clamp(low, high))
 
     def restart(self, which: Sequence[bool] | np.ndarray, rng: np.random.Generator) -> None:
         for env in np.flatnonzero(which):
@@ -43,7 +50,9 @@ class Simulators:
         self.ages += 1
         truncated = (truncated | (self.ages >= self.family.episode_steps)) & ~terminated
         columns = obs, actions, reward, self.obs.copy(), terminated, truncated
-        return Transitions(*map(torch.from_numpy, columns))
+        step = Transitions(*map(torch.from_numpy, columns))
+        self.states = self.layout.shifted(self.states, step.action, step.next_obs).clone()
+        return step
 
     @torch.no_grad()
     def episodes(
@@ -54,7 +63,7 @@ class Simulators:
             self.reset(env, seed)
         steps, running, lengths = [], np.ones(len(seeds), bool), np.zeros(len(seeds), int)
         while running.any():
-            step = self.step(act(torch.from_numpy(self.obs)), running)
+            step = self.step(act(self.states), running)
             if observe:
                 observe(step, running)
             steps.append(step)
@@ -69,10 +78,14 @@ class Simulators:
         steps, ended = [], np.ones(len(self.envs), bool)
         for _ in range(length):
             self.restart(ended, rng)
-            steps.append(self.step(act(torch.from_numpy(self.obs))))
+            steps.append(self.step(act(self.states)))
             ended = (steps[-1].terminated | steps[-1].truncated).numpy()
         steps[-1] = steps[-1]._replace(truncated=~steps[-1].terminated)
         return Transitions.stack(steps)
+
+
+def behaviour_layout(family: Family) -> Layout:
+    return Layout(family.spaces[0].shape[0], family.spaces[1].shape[0], history=family.memory)
 
 
 def returns(episodes: Sequence[Transitions]) -> Tensor:

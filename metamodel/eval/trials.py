@@ -178,7 +178,7 @@ def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
 def play(agent: Agent, simulators: Simulators, seeds: Sequence[int]) -> list[Transitions]:
     agent.reset()
     observe = agent.record if isinstance(agent, Observer) else None
-    return simulators.episodes(lambda obs: torch.from_numpy(agent.act(obs)), seeds, observe)
+    return simulators.episodes(lambda _: torch.from_numpy(agent.act(simulators.obs)), seeds, observe)
 
 
 def model_records(

@@ -141,8 +141,8 @@ def _watcher(data: TrainingData) -> Watch | None:
     def watch(policy: Policy) -> float:
         agent = remembering(policy, Layout.of(data.logs), *action_bounds(simulators.family))
 
-        def act(obs: torch.Tensor) -> torch.Tensor:
-            action = agent.decide(obs.to(policy.device)).cpu()
+        def act(_: torch.Tensor) -> torch.Tensor:
+            action = agent.decide(torch.from_numpy(simulators.obs).to(policy.device)).cpu()
             if not action.isfinite().all():  # or the environment would be blamed
                 raise diverged("imagination")
             return action
