@@ -1,7 +1,7 @@
 """The meta-model set to a task: the object that planners step."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from numbers import Integral, Real
@@ -68,7 +68,8 @@ class TaskDynamics(nn.Module):
         for name, tensor in (buffers | (residual._asdict() if residual else {})).items():
             self.register_buffer(name, tensor)
         self._fold()
-        self.register_load_state_dict_post_hook(_fold_again)
+        self.register_load_state_dict_pre_hook(_before_loading)
+        self.register_load_state_dict_post_hook(_after_loading)
 
     def _fold(self) -> None:
         self._ensemble = self._of_members(ALL)
@@ -116,19 +117,25 @@ class TaskDynamics(nn.Module):
         return self.world.domain.action_high.clone()
 
     @property
+    def _estimate(self) -> TaskEstimate:
+        if not self.estimates:
+            raise MetamodelError("these dynamics were loaded from another task's weights, which hold no context")
+        return self.estimates[0]
+
+    @property
     def novelty(self) -> Novelty:
         """How unlike the training tasks the context's task is."""
-        return self.estimates[0].novelty
+        return self._estimate.novelty
 
     @property
     def explains_context(self) -> bool:
         """Whether, with its residual, it predicts the context as well as the model does that of a familiar task."""
-        return self.estimates[0].explained
+        return self._estimate.explained
 
     @property
     def motor_map(self) -> Tensor:
         """[action, action]: a command `a` does here what `a @ motor_map` did in training."""
-        estimate = self.estimates[0]
+        estimate = self._estimate
         mirror = self.world.domain.action_maps[estimate.symmetry].T
         return mirror @ estimate.motors.to(mirror) @ torch.linalg.inv(mirror)
 
@@ -400,7 +407,12 @@ def _spread(name: str, values: Tensor, shape: tuple[int, ...]) -> Tensor:
         raise MetamodelError(f"{name} {[*values.shape]} does not go with rows of shape {[*shape]}") from error
 
 
-def _fold_again(dynamics: TaskDynamics, _: object) -> None:
+def _before_loading(dynamics: TaskDynamics, weights: Mapping[str, Tensor], prefix: str, *_: object) -> None:
+    if not torch.equal(weights.get(f"{prefix}z", dynamics.z).to(dynamics.z), dynamics.z):
+        dynamics.estimates, dynamics.context = [], None
+
+
+def _after_loading(dynamics: TaskDynamics, _: object) -> None:
     dynamics._fold()
 
 
