@@ -200,6 +200,11 @@ def test_the_reward_is_passed_the_last_action_and_the_exogenous_inputs(model):
     assert np.diff(commands) == approx(0.008, abs=0.002)  # less the planner's own cost on moves
 
 
+def test_a_goals_default_holds_until_one_is_given(model):
+    agent = model.agent(model.condition(**context()), reward=lambda o, a, n, goal=30: -(n - goal).abs().sum(-1))
+    assert agent.act([42.0], exogenous=[12.0]) < 0.1 < 0.5 < agent.act([42.0], goal=55, exogenous=[12.0])
+
+
 def test_a_reward_in_numpy_is_planned_for(model):
     def in_numpy(obs, action, next_obs, goal):
         return torch.from_numpy(-((next_obs.numpy() - goal.numpy()) ** 2).sum(-1))

@@ -39,6 +39,8 @@ class Taught(NamedTuple):
     goal: Tensor | None = None  # that the sample was taken under
 
     def is_still(self, reward: OwnReward) -> bool:
+        if reward.has_goal and self.goal is None:
+            return False
         return torch.allclose(reward.sample(self.goal), self.sample, rtol=1e-4, atol=0)
 
 

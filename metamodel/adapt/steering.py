@@ -67,7 +67,7 @@ class Steering:
         if goal is None:
             self.outlook = Outlook(None, forecast)
             return
-        if not (reward and reward.has_goal):
+        if not (reward and "goal" in reward.extras):
             raise MetamodelError("a goal needs a reward that names it: reward=lambda obs, action, next_obs, goal: ...")
         preview = _steps("goal", goal, None if self.goals is None else self.goals.shape[1]).to(device)
         if self.goals is None:

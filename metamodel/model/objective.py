@@ -33,19 +33,17 @@ class OwnReward:
     """
 
     def __init__(self, function: Reward, layout: Layout, logged: Transitions) -> None:
-        self.function, self.layout, self.extras = function, layout, _extras(function)
+        self.function, self.layout, (self.extras, needed) = function, layout, _extras(function)
+        self.needs_goal = self.has_goal = "goal" in needed  # one with a default has a goal once it is given one
         self.has_gradient = False
         self.rows = logged.rows(torch.linspace(0, logged.size - 1, 2 * 3 * 7).long().view(2, 3, 7))
-        if "exogenous" in self.extras and not layout.exogenous:
+        if "exogenous" in needed and not layout.exogenous:
             raise MetamodelError("reward names `exogenous`, and this model was trained without exogenous inputs")
         if not self.has_goal:  # or its width is not known yet
             self.check(None)
 
-    @property
-    def has_goal(self) -> bool:
-        return "goal" in self.extras
-
     def check(self, goal: Tensor | None) -> None:
+        """Before its first use, and before the first under a goal."""
         try:
             self.sample(goal)
         except MetamodelError:
@@ -59,6 +57,7 @@ class OwnReward:
             value = self._value(leaves[0], leaves[1], leaves[2], goal, leaves[1])
             torch.autograd.grad(value.sum(), leaves, allow_unused=True)
             self.has_gradient = True
+        self.has_goal = goal is not None
 
     def sample(self, goal: Tensor | None) -> Tensor:
         """Its values on those logged rows, by which a change inside the function shows."""
@@ -77,10 +76,14 @@ class OwnReward:
         return value.to(obs)
 
     def _value(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor | None, last: Tensor) -> Tensor:
-        if self.has_goal and goal is None:
+        if self.needs_goal and goal is None:
             raise MetamodelError("the reward names a goal, and none has been given: pass goal= to `act`")
         observed, present = self.layout.observed, self.layout.present
-        offered = {"goal": goal, "last_action": last, "exogenous": obs[..., observed:present]}
+        offered = {
+            "goal": goal,
+            "last_action": last,
+            "exogenous": obs[..., observed:present] if self.layout.exogenous else None,
+        }
         named = {
             name: x.expand(*obs.shape[:-1], -1).clone()
             for name, x in offered.items()
@@ -108,16 +111,13 @@ def held(rows: Tensor, first: int, count: int) -> Tensor:
     return rows[torch.arange(first, first + count, device=rows.device).clamp(max=len(rows) - 1)]
 
 
-def _extras(function: Reward) -> set[str]:
-    """Those that it names after its first three arguments. One with a default of its own, as in `lambda obs, action,
-    next_obs, goal=goal`, keeps that."""
+def _extras(function: Reward) -> tuple[set[str], set[str]]:
+    """Those that it names after its first three arguments; and of those, the ones with no default."""
     if not callable(function):
         raise MetamodelError("reward must be a function of three tensors [..., dim]: obs, action and next_obs")
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters
+        parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except ValueError:  # a built-in function
-        return set()
-    is_open = {
-        name for name, each in list(parameters.items())[3:] if each.default is each.empty or each.default is None
-    }
-    return is_open & {*EXTRAS}
+        parameters = []
+    named = [each for each in parameters[3:] if each.name in EXTRAS]
+    return {each.name for each in named}, {each.name for each in named if each.default is each.empty}
