@@ -31,7 +31,7 @@ WARM_UP, RAMP = 0.1, 10  # the share of the updates in which the critic alone le
 # At full wariness: the noise that is added to the model's own, whose errors have heavier tails than it knows; and the
 # trust that a step loses where the members disagree twice as much as is usual.
 EXTRA_NOISE, DISTRUST = 0.4, 0.03
-OVERSTEP_COST = 0.02  # the trust that a step loses for each of a limit's scales by which it oversteps
+OVERSTEP_COST = 0.03  # the trust that a step loses at a limit, and again for each further margin beyond it
 
 
 class Window(NamedTuple):
@@ -146,7 +146,8 @@ class PolicyLearner(nn.Module):
         distrust = DISTRUST * (uncertainty / ground.usual_uncertainty - 1).relu()
         trust = (ground.wariness * (ground.support.known(path.next_obs).clamp(min=1e-12).log() - distrust)).exp()
         if limits := ground.limits:
-            trust = trust / (1 + OVERSTEP_COST * (limits.beyond(path.next_obs) + limits.margins[-1]).relu().sum(-1))
+            overstep = 1 + limits.beyond(path.next_obs) / limits.margins[-1].clamp(min=1e-2)
+            trust = trust / (1 + OVERSTEP_COST * overstep.relu().sum(-1))
         return Window(path._replace(reward=path.reward / net.reward_scale), trust, states, means, actions)
 
     def _fit_critics(

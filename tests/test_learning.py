@@ -209,6 +209,11 @@ def test_it_learns_for_a_reward_of_the_users_own(model, reward):
     assert play(Spring(), agent.act)["obs"][-10:].mean() == approx(-0.8, abs=0.2)
 
 
+def test_a_policy_learns_to_keep_within_a_limit(model):
+    agent = model.agent(planner="policy", limits={0: (None, 0.3)})
+    assert 0 < play(Spring(), agent.act)["obs"][-10:].mean() < 0.35
+
+
 def test_the_critic_leads_it_to_a_reward_that_has_no_slope(model):
     """It may settle for passing through every other step."""
     agent = model.agent(planner="policy", reward=lambda obs, action, next_obs: (next_obs[..., 0] + 0.8).abs() < 0.3)

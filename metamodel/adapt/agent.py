@@ -127,7 +127,7 @@ class AdaptiveAgent(Observer):
         if self.reward or goal is not None or exogenous is not None or self.domain.layout.exogenous:
             with torch_defaults():
                 self.steering.look_ahead(goal, exogenous)
-                if self.planner == "policy" and not self.knowledge.taught:
+                if self.planner == "policy" and self.reward and not self.knowledge.taught:
                     self._ensure_policy()
                 if self.steering.follows_policy and not self.knowledge.has_policy_for(self.reward):
                     self._adopt(self.knowledge)  # the reward has changed, and the policy would ignore that
@@ -152,8 +152,9 @@ class AdaptiveAgent(Observer):
         self._learn(updates, trains_policy=self.planner in ("policy", "guided"))
 
     def prepared(self) -> Self:
-        """After a round of learning, if it needs a policy for the user's reward or its context is unfamiliar."""
-        needs_policy = self.reward and not self.reward.has_goal and self.planner in ("policy", "guided")
+        """After a round of learning, if it needs a policy for the user's objective or its context is unfamiliar."""
+        is_own = (self.reward or self.objective.limits) and not self.objective.has_goal
+        needs_policy = is_own and self.planner in ("policy", "guided")
         if needs_policy or self.knowledge.estimate.novelty.out_of_depth:
             self.learn()
         return self
@@ -176,7 +177,8 @@ class AdaptiveAgent(Observer):
             raise MetamodelError(
                 "the reward names a goal, and this agent has been given none: pass goal= to `act` first"
             )
-        if not self.knowledge.has_policy_for(self.reward):
+        ignores_limits = self.objective.limits and self.knowledge.model.is_offline(self.knowledge.controller.net)
+        if ignores_limits or not self.knowledge.has_policy_for(self.reward):
             self._learn(None, trains_policy=True)
         if not self.knowledge.has_policy_for(self.reward):
             raise MetamodelError(
@@ -187,9 +189,8 @@ class AdaptiveAgent(Observer):
     def save(self, path: str | os.PathLike) -> None:
         """Its model, policy, estimate and experience, for `metamodel.load_agent`. The file is replaced atomically."""
         tensors, facts = knowledge_tensors(self.knowledge)
-        tensors |= nested("experience", self.experience.latest()._asdict()) | nested(
-            "steering", self.steering.tensors()
-        )
+        tensors |= nested("experience", self.experience.latest()._asdict())
+        tensors |= nested("steering", self.steering.tensors())
         own: dict[str, Any] = {"planner": self.planner, "seed": self.seed, "has_own_reward": self.reward is not None}
         own |= {"counts": asdict(self.counts), "detector": asdict(self.detector), "revision": self.revision}
         own |= {"limits": self.objective.ranges}

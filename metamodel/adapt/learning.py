@@ -78,16 +78,17 @@ def learned(
         firsts = first_states(experience if experience.size else model.memory.data)
         likely = None if reward is None or goals is None else likely_goals(reward, goals)
         imagined = ImaginedTask(known, dynamics, ground, firsts, verdict.steps, likely, seed)
-        start = imagined.better(known.candidate, rival)
+        # A promise is of the return alone, and would favour a policy that ignores the limits.
+        start = known.candidate if objective.limits else imagined.better(known.candidate, rival)
         new = imagined.improved(start, is_new_reward, updates, generator, advance)
-        candidate = new if is_new_reward else imagined.better(new, start)
+        candidate = new if is_new_reward or objective.limits else imagined.better(new, start)
 
     if reward and is_new_reward:
         controller = Controller(candidate, verdict.boldness)
         known = known._replace(best=None, taught=Taught(reward.sample(goal), goal))
     elif verdict.best and verdict.goes_back:
         controller = verdict.best.controller
-    elif reward is None and imagined.is_flattered(candidate, rival):
+    elif not (reward or objective.limits) and imagined.is_flattered(candidate, rival):
         controller = Controller(rival, verdict.boldness)
     else:
         controller = Controller(candidate, verdict.boldness)
