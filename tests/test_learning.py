@@ -14,7 +14,7 @@ from pytest import approx
 from tiny import play, with_settings
 
 import metamodel
-from metamodel.adapt import context, improving, tuning
+from metamodel.adapt import context, improving, ridge, tuning
 from metamodel.adapt.imagination import TRIALS
 from metamodel.config_files import overlay
 from metamodel.model.world import Ensemble
@@ -155,6 +155,18 @@ def test_a_context_in_one_place_spoils_no_prediction_in_another(model, monkeypat
     assert errors(model.condition())[0] > 0.2
     monkeypatch.setattr(tuning, "REHEARSED", 0)
     assert tuned()[1] > 0.1
+
+
+def test_a_network_that_proves_worse_than_a_linear_model_is_not_used_beyond_the_context(model, monkeypatch):
+    """Far from the logs, where the system is as linear as ever, and the network is not."""
+    rows = wandering(Spring(), 10, size=1.5, centre=2.5)
+
+    def error():
+        return abs(model.condition(**rows).step([-5.0], [-2.5]).next_obs.item() + 5)
+
+    assert error() < 0.05
+    monkeypatch.setattr(ridge, "DISTRUST", 0)
+    assert error() > 0.1
 
 
 def test_after_a_clearly_worse_episode_the_best_policy_plays_again(model, monkeypatch):

@@ -52,7 +52,7 @@ def trained(tmp_path_factory):
 
 
 def by_z_alone(world, space, context, fit=True):
-    prior, settings = Prior.of(world, Logs.of([rows(200, rng())])), AdaptSettings(fit=fit, correct=False)
+    prior, settings = Prior.of(world, space, Logs.of([rows(200, rng())] * 8)), AdaptSettings(fit=fit, correct=False)
     return finish(Estimator(world, space, prior, settings, Thresholds()).update(context))
 
 

@@ -42,8 +42,12 @@ class Prior:
     fleet: Fleet
 
     @staticmethod
-    def of(world: WorldModel, memory: Logs) -> "Prior":
-        return Prior(support_of(world.domain, memory), Fleet.of(world.domain, memory.tasks()))
+    def of(world: WorldModel, space: TaskSpace, memory: Logs) -> "Prior":
+        places = torch.linspace(0, 1, max(8, 5 * FIT_ROWS // memory.task_count), device=memory.offsets.device)
+        some = memory.data.rows(memory.offsets[:-1, None] + (places * (memory.offsets.diff()[:, None] - 1)).long())
+        errors = world.at(space.z(space.anchors)).errors(*some[:4], slice(-1))
+        fleet = Fleet.of(world.domain, memory.tasks(), errors.square().mean((0, 1)))
+        return Prior(support_of(world.domain, memory), fleet)
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,12 @@ MIN_ROWS = 12
 FOLDS, FEWEST_FOLDS, SHORT_BLOCK, LONG_BLOCK = 8, 4, 12, 40  # blocks of rows are dealt to the folds in turn
 RIDGES = (1e3, 1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3)  # with features of unit length
 WAVES, WAVENUMBER = 64, 3.5  # radians across the region's radius
+FEW_INPUTS = 8  # get twice the waves, which can then cover them closely
 COVERED = 0.95  # of the rows lie where the gate is fully open
 ODDS = 3.0  # nats by which no correction leads before any row is seen
 OUTLIER = 25.0  # times the median squared error, beyond which a row counts less
 UNLIKE = 0.05  # of the mean variance between training tasks: a new one may differ in ways that none of them does
+DISTRUST = 40.0  # times the part of the network's squared error that the linear model removes
 Z_90 = 1.6449
 
 
@@ -34,15 +36,19 @@ class Fleet(NamedTuple):
 
     mean: Tensor  # [inputs + 1, obs]
     spread: Tensor  # [inputs + 1, inputs + 1] a root of the covariance of the tasks' own weights
+    linearity: Tensor  # [obs] 1 where they err little more than the network does on the logs, and 0 where far more
 
     @staticmethod
-    def of(domain: Domain, tasks: Sequence[Transitions]) -> "Fleet":
+    def of(domain: Domain, tasks: Sequence[Transitions], network_error: Tensor | float = 0.0) -> "Fleet":
+        """`network_error` [obs] is a mean square."""
         xs = [F.pad(domain.inputs(rows.obs, rows.action), (0, 1), value=1.0).double() for rows in tasks]
         ys = [(domain.target(rows.next_obs - rows.obs) * domain.moving).double() for rows in tasks]
         mean = _least_squares(torch.cat(xs), torch.cat(ys))
-        own = torch.cat([_least_squares(x, y - x @ mean, 1.0) for x, y in zip(xs, ys, strict=True)], dim=1)
-        strengths, axes = torch.linalg.eigh(own @ own.T)
-        return Fleet(mean.float(), (axes * (strengths + UNLIKE * strengths.mean() + 1e-12).sqrt()).float())
+        own = [_least_squares(x, y - x @ mean, 1.0) for x, y in zip(xs, ys, strict=True)]
+        left = torch.cat([y - x @ (mean + weights) for x, y, weights in zip(xs, ys, own, strict=True)])
+        linearity = (4 * network_error / (left.square().mean(0).float() + 1e-12) - 1).clamp(0, 1)
+        strengths, axes = torch.linalg.eigh(torch.cat(own, dim=1) @ torch.cat(own, dim=1).T)
+        return Fleet(mean.float(), (axes * (strengths + UNLIKE * strengths.mean() + 1e-12).sqrt()).float(), linearity)
 
 
 def _least_squares(x: Tensor, y: Tensor, ridge: float = 0.0) -> Tensor:
@@ -63,7 +69,7 @@ def fit_residual(
 
     # Roots of each set's prior covariance of the weights, scaled so that its features have unit length.
     is_input = (torch.arange(phi.shape[1], device=x.device) < inputs).float()
-    alike = [is_input.diag(), F.pad(fleet.spread, (0, WAVES, 0, WAVES)), (1 - is_input).diag()]
+    alike = [is_input.diag(), F.pad(fleet.spread, (0, phi.shape[1] - inputs) * 2), (1 - is_input).diag()]
     on_inputs, like_fleet, on_waves = (root / (phi @ root).square().sum(1).mean().sqrt() for root in alike)
     sets = torch.stack([on_inputs, like_fleet, (on_inputs + on_waves) / 2**0.5])
     gram, moments = (phi.T @ phi).double(), (phi.T @ targets).double()
@@ -81,6 +87,8 @@ def fit_residual(
     blocks = count / block
     share = ((wrong * gap).mean(1) / (gap.square().mean(1) + wrong.square().mean(1) / blocks + 1e-12)).clamp(0, 1)
     share[0] = 0
+    as_linear = slice(1, 1 + 2 * len(RIDGES))  # the candidates with no waves, if the linear model has the whole share
+    linear_trust = (-blocks * ((wrong - gap)[as_linear].square().mean(1) + 1e-12).log()).softmax(0)
     wrong = wrong - share[:, None] * gap
     noise = wrong.square().mean(1) + 1e-12
     evidence = -blocks * noise.log()
@@ -94,16 +102,22 @@ def fit_residual(
     share = (trust * share).sum(0, keepdim=True)
     weights[:inputs] += share * linear
     left = (trust[:, None] * wrong).sum(0) / scale
-    scores = left / variance.sqrt()
+    scores, missed = left / variance.sqrt(), (error - left).square().mean(0, keepdim=True)
+    far = linear + (linear_trust[:, None] * (of_error - of_gap)[: len(linear_trust), :inputs]).sum(0)
+    # The network is distrusted if the linear model, as it is, errs less here, and its share does much of the work.
+    raw, gap = error.square().mean(0) + 1e-12, gap[0] / scale
+    benefit = torch.minimum(raw - (error - gap).square().mean(0), (share * gap).square().mean(0, keepdim=True))
     return Residual(
         *region,
         weights=weights,
         share=share,
         covariance=(trust[1:].mean(1)[:, None, None] * inverses.float()).sum(0),
         noise=(trust[1:] * noise[1:]).sum(0, keepdim=True),
-        missed=(error - left).square().mean(0, keepdim=True),
+        missed=missed,
         widening=2 * (scores.abs().quantile(0.9, 0, keepdim=True) / Z_90).clamp(0.1, 1e3).log() * blocks / (blocks + 3),
         persistence=_persistence(scores),
+        far=far,
+        distrust=fleet.linearity * (DISTRUST * benefit / raw).clamp(0, 1),
     ), left
 
 
@@ -126,7 +140,9 @@ def _region(x: Tensor) -> Region:
     whitening = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
     radius = (centred @ whitening).square().sum(-1).quantile(COVERED).clamp(min=size + 3 * (2 * size) ** 0.5).sqrt()
     whitening = (whitening / radius).float()
-    frequencies = torch.randn(size + 1, WAVES, generator=torch.Generator().manual_seed(0)).to(x)
+    frequencies = torch.randn(
+        size + 1, WAVES * (2 if size <= FEW_INPUTS else 1), generator=torch.Generator().manual_seed(0)
+    ).to(x)
     return Region(whitening, -x.mean(0, keepdim=True) @ whitening, WAVENUMBER * frequencies / 2**0.5)
 
 

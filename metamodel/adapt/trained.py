@@ -43,7 +43,7 @@ class TrainedModel:
 
     @cached_property
     def prior(self) -> Prior:
-        return Prior.of(self.world, self.memory)
+        return Prior.of(self.world, self.space, self.memory)
 
     @property
     def estimator(self) -> Estimator:

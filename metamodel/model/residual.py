@@ -1,9 +1,11 @@
 """What a context adds to the ensemble beyond z and the motors. With f a member's standardised change of state,
 
-    change = f + gate(x) (features(x) W - share f),   where x is the standardised observation and action
+    change = gate(x) (f + features(x) W - share f) + (1 - gate(x)) (f + distrust (far(x) - f))
 
-Where `share` is above 0, W holds that share of a linear model, which takes the network's place. The gate is 1 where the
-context has been and closes beyond it, so that what was fitted to one gait leaves the others alone.
+where x is the standardised observation and action. Where `share` is above 0, W holds that share of a linear model,
+which takes the network's place. The gate is 1 where the context has been and closes beyond it, so that what was fitted
+to one gait leaves the others alone. But where linear models suit the logs, a network that has proved worse than one is
+no guide there either.
 """
 
 from collections.abc import Sequence
@@ -42,6 +44,8 @@ class Residual(NamedTuple):
     missed: Tensor  # [1, obs] the mean square of the correction, which is what a closed gate may leave out
     widening: Tensor  # [1, obs] added to the log variance of the ensemble's noise
     persistence: Tensor  # [1, obs] the correlation of one step's error with the next one's
+    far: Tensor  # [x + 1, obs] a linear model of the task
+    distrust: Tensor  # [1, obs] how far that replaces the network beyond the gate
 
     @staticmethod
     def stack(residuals: Sequence["Residual | None"]) -> "Residual | None":
@@ -53,7 +57,8 @@ class Residual(NamedTuple):
     def correct(self, x: Tensor, mean: Tensor, with_variance: bool) -> tuple[Tensor, Tensor, Tensor | None]:
         """The corrected mean; the noise's widening, which narrows it within the gate alone; and its own variance."""
         gate, features = Region(*self[:3]).locate(x)
-        mean = torch.addcmul(mean, gate, features @ self.weights - self.share * mean)
+        near = torch.addcmul(mean + features @ self.weights, self.share, mean, value=-1)
+        mean = mean.lerp(features[..., : self.far.shape[-2]] @ self.far, self.distrust).lerp(near, gate)
         widening = torch.maximum(self.widening, gate * self.widening)
         if not with_variance:
             return mean, widening, None
