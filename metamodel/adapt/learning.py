@@ -8,18 +8,21 @@ from torch import Tensor
 
 from ..data.glitches import find_glitches
 from ..data.logs import Transitions
+from ..model.estimate import TaskEstimate
 from ..model.objective import Objective, Outlook
 from ..progress import Progress
 from ..seeds import torch_rng
 from .aims import is_smooth
 from .goals import likely_goals
-from .imagination import first_states, ground_of
+from .imagination import first_states, ground_of, is_clear
 from .improving import ImaginedTask
 from .judging import judged
 from .knowledge import Controller, Knowledge, Taught
+from .trained import TrainedModel
 from .tuning import fine_tuned
 from .work import finish
 
+TUNED_SHARE = 0.75  # of a smooth system's steps: the rest show whether it learned more than their noise
 TUNING_COST = 0.2  # of an update of the policy, for the time that is left
 
 
@@ -58,10 +61,11 @@ def learned(
     with progress.stage("learning", round(TUNING_COST * tuning) + total) as advance:
         if tuning:
             sound = _without_glitches(experience, model.world.domain.layout.present)
-            weights = ground.support.known(sound.obs)
-            world = fine_tuned(model, estimate, sound, weights, tuning, generator, lambda: advance(TUNING_COST))
-            model = replace(model, world=world)
-            estimate = finish(model.estimator.with_residual(estimate, experience))
+            rows = sound.rows(slice(max(1, round(TUNED_SHARE * sound.size)))) if is_plant else sound
+            given = rows, ground.support.known(rows.obs), tuning, generator, lambda: advance(TUNING_COST)
+            tuned = replace(model, world=fine_tuned(model, estimate, *given))
+            if not is_plant or _predicts_better(tuned, model, estimate, rows, sound.rows(slice(rows.size, None))):
+                model, estimate = tuned, finish(tuned.estimator.with_residual(estimate, experience))
         rival = verdict.best.controller.net if verdict.best and known.rounds else model.offline_policy(estimate)
         known = known._replace(
             model=model, estimate=estimate, best=verdict.best, rounds=known.rounds + 1, promised=None
@@ -94,6 +98,15 @@ def learned(
         controller = Controller(candidate, verdict.boldness)
     promised = imagined.promise(controller.net).mean().item()
     return known._replace(controller=controller, candidate=candidate, promised=promised)
+
+
+def _predicts_better(
+    new: TrainedModel, old: TrainedModel, estimate: TaskEstimate, seen: Transitions, unseen: Transitions
+) -> bool:
+    """Clearly, and each with its residual."""
+    both = (each.dynamics([finish(each.estimator.with_residual(estimate, seen))]) for each in (new, old))
+    ours, theirs = (dynamics.judge(unseen)[0][:, :-1].square().mean(1) for dynamics in both)
+    return unseen.size > 1 and is_clear(theirs - ours)
 
 
 def _without_glitches(rows: Transitions, present: int) -> Transitions:
