@@ -154,7 +154,8 @@ def test_an_unfinished_run_finishes_with_the_command_that_began_it(enter, releas
     if not flags:
         new, old = (results(each)["rows"][1] for each in (folder, "finished"))
         assert new["random_return"] == pytest.approx(old["random_return"], abs=1e-3)
-        assert new["return"] == pytest.approx(old["return"], abs=4)
+        # Its policy has had a few updates of another learner than the old run's.
+        assert new["return"] - new["random_return"] > 0.6 * (old["return"] - old["random_return"])
 
 
 @pytest.mark.parametrize("release", CACHED)

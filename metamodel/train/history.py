@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..config import Config
 from ..data.arrays import MAX_NUMBERS
 from ..data.history import Layout
 from ..data.logs import Logs
@@ -20,6 +19,7 @@ from .rounds import Journal
 LENGTHS = {0: 0, 1: 2, 2: 4, 4: 8, 8: 12, 16: 24, 32: 48}
 WIDEST_STATE, MOST_NUMBERS = 400, 500_000_000  # of one state, and of all the logs' states
 PROBED_ROWS, PROBED_TASKS, BATCH, WIDTH, Z_SIZE = 30_000, 16, 256, 48, 4
+FEWEST_UPDATES = 300  # before a probe has learned its tasks' z, past steps would win just by giving the task away
 AHEAD, STARTS = 12, 96  # steps that are predicted, from so many places in each task
 # A longer history must cut the error by this share of its own, and of that of "nothing changes". Even where one step is
 # the whole state, the last change is a hint that spares a small network some work.
@@ -35,8 +35,9 @@ def choose_history(run: Journal, logs: Logs) -> int:
     if len(lengths) == 1:
         return 0
     if not (errors := run.restore("history")[1]):
-        with run.progress.stage("history", run.config.model.probe_updates) as advance:
-            errors = probe_errors(run.config, logs, lengths, advance)
+        updates = max(FEWEST_UPDATES, run.config.model.probe_updates)
+        with run.progress.stage("history", updates) as advance:
+            errors = probe_errors(logs, lengths, updates, torch_rng(run.config.seed, "history"), advance)
         run.save("history", {}, errors)
     least = min(errors.values())
     needed = min(
@@ -58,9 +59,10 @@ def check_history(logs: Logs, history: int) -> None:
         )
 
 
-def probe_errors(config: Config, logs: Logs, lengths: list[int], advance: Callable[[int], None]) -> dict[str, float]:
+def probe_errors(
+    logs: Logs, lengths: list[int], updates: int, generator: torch.Generator, advance: Callable[[int], None]
+) -> dict[str, float]:
     """Each length's error over `AHEAD` steps, as a share of that of "nothing changes". Tasks get free vectors as z."""
-    generator, updates = torch_rng(config.seed, "history"), config.model.probe_updates
     layout = Layout.of(logs)._replace(history=lengths[-1])
     tasks = torch.randperm(logs.task_count, generator=generator)[:PROBED_TASKS].tolist()
     logs = layout.logs(sample_episodes(logs.with_tasks([*map(logs.task, tasks)]), PROBED_ROWS, 1.0, generator))
