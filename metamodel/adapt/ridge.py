@@ -6,7 +6,7 @@ it. They are averaged by how well they predict blocks of the context that they w
 are too alike to check each other, which is also why the marginal likelihood would choose too weak a ridge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -71,15 +71,14 @@ def fit_residual(
     is_input = (torch.arange(phi.shape[1], device=x.device) < inputs).float()
     alike = [is_input.diag(), F.pad(fleet.spread, (0, phi.shape[1] - inputs) * 2), (1 - is_input).diag()]
     on_inputs, like_fleet, on_waves = (root / (phi @ root).square().sum(1).mean().sqrt() for root in alike)
-    sets = torch.stack([on_inputs, like_fleet, (on_inputs + on_waves) / 2**0.5])
+    sets = [root.double() for root in (on_inputs[:, :inputs], like_fleet[:, :inputs], (on_inputs + on_waves) / 2**0.5)]
     gram, moments = (phi.T @ phi).double(), (phi.T @ targets).double()
     block = min(LONG_BLOCK, max(count // FOLDS, min(SHORT_BLOCK, count // FEWEST_FOLDS)))
     fold = (torch.arange(count, device=x.device) // block).clamp(max=count // block - 1) % FOLDS
     held_out = targets.repeat(1 + len(sets) * len(RIDGES), 1, 1)
     for each in fold.unique():
         own, theirs = phi[fold == each], targets[fold == each]
-        inverses = _inverses(gram - own.T @ own, sets)
-        held_out[1:, fold == each] -= own @ (inverses @ (moments - own.T @ theirs)).float()
+        held_out[1:, fold == each] -= own @ _solutions(_factors(gram - own.T @ own, sets), moments - own.T @ theirs)
         yield 2 * CALL_ROWS + count // 10
 
     # [candidates, rows, obs], the first being no ridge. `share` is least squares, held back by a prior at 0.
@@ -96,8 +95,10 @@ def fit_residual(
     trust = evidence.softmax(0)
     yield 2 * CALL_ROWS + count // 10
 
-    inverses = _inverses(gram, sets)
-    of_error, of_gap = (inverses @ moments).float().chunk(2, dim=-1)
+    factors = list(_factors(gram, sets))
+    of_error, of_gap = _solutions(factors, moments).chunk(2, dim=-1)
+    by_set = zip(factors, trust[1:].mean(1).view(len(sets), -1, 1, 1), strict=True)
+    covariances = [axes @ ((part * shrinkage).sum(0) * axes.T) for (axes, shrinkage), part in by_set]
     weights = (trust[1:, None] * (of_error - share[1:, None] * of_gap)).sum(0)
     share = (trust * share).sum(0, keepdim=True)
     weights[:inputs] += share * linear
@@ -111,7 +112,7 @@ def fit_residual(
         *region,
         weights=weights,
         share=share,
-        covariance=(trust[1:].mean(1)[:, None, None] * inverses.float()).sum(0),
+        covariance=torch.stack(covariances).sum(0).float(),
         noise=(trust[1:] * noise[1:]).sum(0, keepdim=True),
         missed=missed,
         widening=2 * (scores.abs().quantile(0.9, 0, keepdim=True) / Z_90).clamp(0.1, 1e3).log() * blocks / (blocks + 3),
@@ -121,15 +122,17 @@ def fit_residual(
     ), left
 
 
-def _inverses(gram: Tensor, sets: Tensor) -> Tensor:
-    """[sets * ridges, features, features] (gram + ridge / prior covariance)^-1."""
-    roots = sets.double()
-    eigenvalues, axes = torch.linalg.eigh(roots.mT @ gram @ roots)
-    axes, shrink = (
-        (roots @ axes)[:, None],
-        1 / (eigenvalues.clamp(min=0)[:, None] + gram.new_tensor(RIDGES)[:, None]),
-    )
-    return ((axes * shrink[:, :, None]) @ axes.mT).flatten(0, 1)
+def _factors(gram: Tensor, sets: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each set, axes [features, rank] and their shrinkage [ridges, rank, 1], such that the inverse of
+    gram + ridge / prior covariance is axes shrinkage axes'."""
+    for root in sets:
+        eigenvalues, axes = torch.linalg.eigh(root.T @ gram @ root)
+        yield root @ axes, 1 / (eigenvalues.clamp(min=0) + gram.new_tensor(RIDGES)[:, None])[..., None]
+
+
+def _solutions(factors: Iterable[tuple[Tensor, Tensor]], moments: Tensor) -> Tensor:
+    """[sets * ridges, features, targets]"""
+    return torch.cat([axes @ (shrinkage * (axes.T @ moments)) for axes, shrinkage in factors]).float()
 
 
 def _region(x: Tensor) -> Region:
