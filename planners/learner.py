@@ -28,7 +28,7 @@ ROW_CLIP = 3.0  # times the critic's median slope: one rollout through a contact
 SATURATION, SATURATION_COST = 2.0, 0.01  # before its tanh, an action beyond this has no gradient to come back by
 CRITIC_STEPS, CRITIC_BATCH, CRITIC_RATE = 3, 512, 5e-3  # in each update
 WARM_UP, RAMP = 0.1, 10  # the share of the updates in which the critic alone learns; and the actor's first, short ones
-# At full wariness: the noise that is added to the model's own, whose errors have heavier tails than it knows; and the
+# The noise that a wary learner adds to the model's own, whose errors have heavier tails than it knows; and the
 # trust that a step loses where the members disagree twice as much as is usual.
 EXTRA_NOISE, DISTRUST = 0.4, 0.03
 OVERSTEP_COST = 0.03  # the trust that a step loses at a limit, and again for each further margin beyond it
@@ -135,7 +135,7 @@ class PolicyLearner(nn.Module):
             taken.append((obs, state, mean, action := torch.add(mean, noise, alpha=settings.noise).tanh()))
             return policy.command(action)
 
-        path = sampled_path(dynamics, start, act, settings.horizon, generator, 1 + EXTRA_NOISE * ground.wariness)
+        path = sampled_path(dynamics, start, act, settings.horizon, generator, 1 + EXTRA_NOISE * ground.is_wary)
         act(settings.horizon, path.next_obs[-1])
         obs, states, means, actions = map(torch.stack, zip(*taken, strict=True))
 
@@ -144,7 +144,7 @@ class PolicyLearner(nn.Module):
         obs, command = obs.take_along_dim(one, 0)[0], policy.command(actions.take_along_dim(one, 0)[0])
         uncertainty = dynamics.step(obs.movedim(-3, 0), command.movedim(-3, 0)).uncertainty.movedim(0, -2)
         distrust = DISTRUST * (uncertainty / ground.usual_uncertainty - 1).relu()
-        trust = (ground.wariness * (ground.support.known(path.next_obs).clamp(min=1e-12).log() - distrust)).exp()
+        trust = (ground.is_wary * (ground.support.known(path.next_obs).clamp(min=1e-12).log() - distrust)).exp()
         if limits := ground.limits:
             overstep = 1 + limits.beyond(path.next_obs) / limits.margins[-1].clamp(min=1e-2)
             trust = trust / (1 + OVERSTEP_COST * overstep.relu().sum(-1))

@@ -67,8 +67,8 @@ class Ground(NamedTuple):
     rewards: Tensor  # [rows] of some real steps
     usual_uncertainty: float
     """What the model's `uncertainty` seldom exceeds on real steps."""
-    wariness: float = 1.0
-    """The less it is, the further the model is trusted."""
+    is_wary: bool = True
+    """If not, the model is trusted everywhere."""
     limits: Limits | None = None
     """A rollout that passes one is trusted less, too."""
 

@@ -74,10 +74,10 @@ def test_real_returns_choose_between_the_offline_policies(point_model, real, fam
     assert (model.familiar_policy, model.policy, model.flattery) == (familiar, unfamiliar, pytest.approx(flattery))
 
 
-def test_guided_is_the_default_planner_unless_it_loses_clearly():
+def test_the_policy_is_the_default_planner_unless_it_loses_clearly():
     policy = np.linspace(100, 600, 10)  # tasks differ by far more than planners do
-    one_fall = np.where(np.arange(10) == 9, 50, policy + 20)
-    assert one_fall.mean() < policy.mean()
-    assert choose_planner({"policy": policy, "guided": one_fall}) == "guided"
-    assert choose_planner({"policy": policy, "guided": policy * 0.95}) == "policy"
+    one_stroke_of_luck = np.where(np.arange(10) == 0, 600, policy - 20)
+    assert one_stroke_of_luck.mean() > policy.mean()
+    assert choose_planner({"policy": policy, "guided": one_stroke_of_luck}) == "policy"
+    assert choose_planner({"policy": policy, "guided": policy * 1.05}) == "guided"
     assert choose_planner({"policy": policy, "mpc": policy + 1}) == "mpc"

@@ -4,6 +4,8 @@ import runpy
 import subprocess
 import sys
 import warnings
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -182,6 +184,13 @@ def test_a_limit_holds_against_the_goal(model, planner):
     with warnings.catch_warnings(action="error", category=metamodel.LimitWarning):
         temperatures = trial(agent, np.full(50, 58.0))
     assert 48 < temperatures[-10:].mean() < temperatures.max() < 50
+
+
+def test_a_model_with_very_wide_bands_does_not_flee_from_a_limit(model):
+    unsure = replace(model, world=deepcopy(model.world))
+    unsure.world.band_scales[1:] *= 50
+    agent = unsure.agent(unsure.condition(**context()), reward=tracking, limits=LIMITS)
+    assert trial(agent, np.full(30, 46.0))[-8:].mean() == approx(46, abs=0.3)
 
 
 def test_a_limit_that_cannot_hold_is_overstepped_least_with_a_warning(model):

@@ -21,6 +21,7 @@ Ranges = Mapping[str | int, Sequence[float | None]]
 
 STARTS, STEPS = 24, 20  # of the logged stretches on which smoothness is measured, and margins
 ROUGH = 0.55  # the share of the response to a change of plan that is not in proportion to it
+WIDEST = 0.5  # of a column's spread: after a short context, bands can be so wide as to drive a plant far off
 LEVEL, MARGIN = 0.9, 2.0  # a margin is so many half widths of the band of that level: about 3.3 standard deviations
 
 
@@ -79,7 +80,8 @@ def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> L
     paths = dynamics.roll_out(some.obs[-1].expand(len(pushed), -1), lambda *_: pushed, STEPS).next_obs
     reach = (paths.amax(1) - paths.amin(1))[:, limits.columns] / 2
     answered = (reach < margins).cumprod(0).sum(0, keepdim=True).clamp(max=STEPS - 1)
-    return limits._replace(margins=margins.minimum(margins.gather(0, answered)) / limits.scales)
+    widest = margins[0].maximum(WIDEST * dynamics.world.domain.obs.std[limits.columns])
+    return limits._replace(margins=margins.minimum(margins.gather(0, answered)).minimum(widest) / limits.scales)
 
 
 def roughness(dynamics: TaskDynamics, logged: Transitions) -> float:

@@ -67,7 +67,7 @@ def promise(
     for _ in range(0, min(steps, LONGEST), PIECE):
         path = sampled_path(dynamics, obs, lambda _, obs: policy.action(obs), PIECE, generator)
         for known, reward, terminated in zip(ground.support.known(path.next_obs), *path[1:], strict=True):
-            trusted = trusted * known if ground.wariness else trusted
+            trusted = trusted * known if ground.is_wary else trusted
             rewards.append(alive * (trusted * (reward - ground.worst_reward) + ground.worst_reward))
             alive = alive * ~terminated
         obs = path.next_obs[-1]

@@ -65,7 +65,7 @@ class ImaginedTask:
         dynamics, ground = (self.dynamics, self.ground) if goals is None else self._for_many(goals, generator)
         settings = model.config.imagination
         searching = replace(settings, noise=SEARCHING_NOISE)
-        if not ground.wariness:  # a smooth system has no gait to find; a set point is held best on a short view
+        if not ground.is_wary:  # a smooth system has no gait to find; a set point is held best on a short view
             horizon = max(settings.horizon, 2 * dynamics.layout.history)
             searching = settings = replace(settings, horizon=horizon, discount=1 - 2 / (horizon + 2), noise=FINE_NOISE)
         phases = [settings]

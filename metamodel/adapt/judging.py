@@ -1,4 +1,4 @@
-"""Real returns have the last word: on which policy stays, how boldly it acts, and how far the model is trusted."""
+"""Real returns have the last word: on which policy stays, and how boldly it acts."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from .knowledge import Episode, Knowledge
 CLEARLY_LESS = 0.15  # of a return
 TEACHING_ROWS, TEACHING_SHARE = 50, 0.25  # an episode teaches if it lasts so long, or that share of a logged one
 GENTLER, BOLDER, GENTLEST = 0.5, 1.4, 0.1  # factors on the boldness after one that did not and one that did
-LEAST_WARINESS = 0.125  # it halves after each episode that keeps the model's promise
 
 
 class Verdict(NamedTuple):
@@ -18,7 +17,6 @@ class Verdict(NamedTuple):
     goes_back: bool
     """The best episode's controller is to play the next one."""
     boldness: float
-    wariness: float
     steps: int
     """That the next episode is expected to last."""
 
@@ -26,7 +24,7 @@ class Verdict(NamedTuple):
 def judged(known: Knowledge, dynamics: TaskDynamics, ground: Ground, experience: Transitions, played: int) -> Verdict:
     """The last `played` rows are an episode by `known.controller`."""
     settings, lengths = known.model.config.adapt, known.model.memory.episodes[1]
-    verdict = Verdict(known.best, False, known.controller.boldness, known.wariness, int(lengths.max()))
+    verdict = Verdict(known.best, False, known.controller.boldness, int(lengths.max()))
     if not played:
         return verdict
     last = _episode(known, dynamics, ground, experience.rows(slice(-played, None)), int(lengths.median()))
@@ -34,16 +32,11 @@ def judged(known: Knowledge, dynamics: TaskDynamics, ground: Ground, experience:
         boldness = verdict.boldness * (GENTLER if last.cut_short else BOLDER)
         verdict = verdict._replace(boldness=min(1.0, max(GENTLEST, boldness)))
     best, is_worse = _compared(last, known.best, ground)
-    earned, promised = last.rewards.sum().item(), known.promised
-    kept_promise = promised is not None and not (
-        is_worse or is_clearly_less(earned, promised, played, ground.worst_reward)
-    )
     goes_back = is_worse and settings.rollback
     return Verdict(
         best,
         goes_back,
         best.controller.boldness if goes_back else verdict.boldness,
-        max(LEAST_WARINESS, known.wariness / 2) if kept_promise else 1.0,
         max(played, verdict.steps) if last.terminated else played,
     )
 

@@ -56,8 +56,6 @@ class Knowledge(NamedTuple):
     rounds: int = 0
     promised: float | None = None
     """The return that the model expects of the next episode."""
-    wariness: float = 1.0
-    """Of the model, in the last round."""
     taught: Taught | None = None
 
     @staticmethod

@@ -67,18 +67,16 @@ def learned(
             if not is_plant or _predicts_better(tuned, model, estimate, rows, sound.rows(slice(rows.size, None))):
                 model, estimate = tuned, finish(tuned.estimator.with_residual(estimate, experience))
         rival = verdict.best.controller.net if verdict.best and known.rounds else model.offline_policy(estimate)
-        known = known._replace(
-            model=model, estimate=estimate, best=verdict.best, rounds=known.rounds + 1, promised=None
-        )
-        known = known._replace(
-            controller=known.controller._replace(boldness=verdict.boldness), wariness=verdict.wariness
+        controller = known.controller._replace(boldness=verdict.boldness)
+        known = Knowledge(
+            model, estimate, controller, known.candidate, verdict.best, known.rounds + 1, None, known.taught
         )
         if not trains_policy:
             return known._replace(taught=None)
 
         dynamics = model.dynamics([estimate if is_plant else estimate._replace(residual=None)], reward).facing(outlook)
         ground = ground_of(dynamics, model.memory, experience, generator)
-        ground = ground._replace(wariness=0 if is_plant else verdict.wariness, limits=objective.limits)
+        ground = ground._replace(is_wary=not is_plant, limits=objective.limits)
         firsts = first_states(experience if experience.size else model.memory.data)
         likely = None if reward is None or goals is None else likely_goals(reward, goals)
         imagined = ImaginedTask(known, dynamics, ground, firsts, verdict.steps, likely, seed)

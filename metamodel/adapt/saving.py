@@ -64,7 +64,7 @@ def stored_model(kind: type[Model], tensors: Tensors, facts: Facts, device: torc
 
 def knowledge_tensors(knowledge: Knowledge) -> tuple[Tensors, Facts]:
     """Each distinct policy is stored once, and is known by its place. The offline ones have the first two."""
-    model, estimate, controller, candidate, best, rounds, promised, wariness, taught = knowledge
+    model, estimate, controller, candidate, best, rounds, promised, taught = knowledge
     tensors, facts = model_tensors(model)
     learned = dict.fromkeys([controller.net, candidate, best.controller.net if best else candidate])
     nets = [model.policy, model.familiar_policy, *(net for net in learned if not model.is_offline(net))]
@@ -85,7 +85,6 @@ def knowledge_tensors(knowledge: Knowledge) -> tuple[Tensors, Facts]:
         "best": best and [nets.index(best.controller.net), best.controller.boldness, best.terminated, best.cut_short],
         "rounds": rounds,
         "promised": promised,
-        "wariness": wariness,
     }
 
 
@@ -103,7 +102,7 @@ def stored_knowledge(tensors: Tensors, facts: Facts, device: torch.device | str)
         best = Episode(Controller(nets[place], boldness), tensors["best.rewards"], terminated, cut_short)
     place, boldness = facts["controller"]
     controller, candidate = Controller(nets[place], boldness), nets[facts["candidate"]]
-    progress = facts["rounds"], facts["promised"], facts["wariness"]
+    progress = facts["rounds"], facts["promised"]
     return Knowledge(
         model,
         estimate,

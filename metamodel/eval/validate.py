@@ -25,6 +25,7 @@ from .trials import as_states, both_policies, gather, with_context
 CLEAR_LEAD = 2.0  # standard errors of the difference, task by task
 MUCH_MORE, FAR_LESS = 0.2, 0.6  # shares of a return
 BAND_PAIRS = 20
+PLAINEST_FIRST = ("policy", "guided", "gradient", "mpc")
 
 
 def validate(run: Journal, model: MetaModel, dataset: Dataset, workers: Workers) -> None:
@@ -80,12 +81,11 @@ def _worst_reward(model: MetaModel) -> float:
 
 
 def choose_planner(returns: Mapping[Planner, np.ndarray]) -> Planner:
-    """The best on average, but one fall decides a mean of few episodes, so `guided` has to lose clearly."""
-    best = max(returns, key=lambda name: returns[name].mean())
-    if "guided" not in returns:
-        return best
-    lead, error = paired_difference(returns[best], returns["guided"])
-    return best if lead > CLEAR_LEAD * error else "guided"
+    """The best on average, if it clearly beats the plainest. A search trusts the model more than the policy has
+    learned to, which costs falls that a few episodes in familiar tasks do not show."""
+    best, plainest = max(returns, key=lambda name: returns[name].mean()), min(returns, key=PLAINEST_FIRST.index)
+    lead, error = paired_difference(returns[best], returns[plainest])
+    return best if lead > CLEAR_LEAD * error else plainest
 
 
 def calibrate(model: MetaModel, pairs: Sequence[tuple[Transitions, Transitions]]) -> None:
