@@ -9,6 +9,7 @@ from tiny import GOAL, best_return, play, point_context, point_env, point_return
 
 import metamodel
 from metamodel.eval.validate import choose_planner, choose_policies
+from metamodel.model.estimate import Novelty
 
 FAR = (1.6, -0.6)  # training goals end at x = 0.5
 
@@ -72,6 +73,14 @@ def test_real_returns_choose_between_the_offline_policies(point_model, real, fam
     model = replace(point_model, policy="learned", familiar_policy="clone", flattery=1, memory=memory)
     choose_policies(model, np.array(real), np.array([120, 100]), steps=10)
     assert (model.familiar_policy, model.policy, model.flattery) == (familiar, unfamiliar, pytest.approx(flattery))
+
+
+def test_a_clone_is_not_told_of_physics_that_it_has_never_seen():
+    model = metamodel.load("pendulum")
+    far = model.estimator.average_task._replace(task=9 + model.space.nominal, novelty=Novelty(5, 1, 1))
+    for flattery, told in ((1.0, far.task), (3.0, model.space.nominal)):
+        policy = replace(model, flattery=flattery).wired([far], model.policy)
+        assert policy.tasks[0, 0, : len(told)].tolist() == told.tolist()
 
 
 def test_the_policy_is_the_default_planner_unless_it_loses_clearly():

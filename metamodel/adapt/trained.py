@@ -67,6 +67,11 @@ class TrainedModel:
         return net is self.policy or net is self.familiar_policy
 
     def wired(self, estimates: Sequence[TaskEstimate], net: ActorCritic, boldness: float = 1.0) -> Policy:
+        """A clone knows the training tasks alone. Where it must play all tasks, and only their physics differ, an
+        unfamiliar one is best met as the nominal task."""
+        is_clone = net is self.policy is self.familiar_policy and self.flattery > 1
+        if is_clone and self.world.structure.reward == "shared":
+            estimates = [e._replace(task=self.space.nominal) if e.novelty.out_of_depth else e for e in estimates]
         return wired(net, self.world, self.space, estimates, boldness)
 
     def planner(
