@@ -1,6 +1,5 @@
 """What every planner looks like from outside, and the simplest one: a task-conditioned policy with its critics."""
 
-from collections.abc import Callable
 from copy import copy
 from typing import Self
 
@@ -39,15 +38,12 @@ class Agent:
 
     def act(self, obs: ArrayLike | Tensor) -> np.ndarray:
         """The action for one observation [obs], or one action a task for [tasks, obs]."""
-        return self._act(obs, self.decide)
-
-    def _act(self, obs: ArrayLike | Tensor, decide: Callable[[Tensor], Tensor]) -> np.ndarray:
         with torch_defaults(inference=True):
             given = finite_copy("obs", obs)
             batch, size = torch.atleast_2d(given).to(self.device), self.obs_size
             if batch.ndim > 2 or not batch.numel() or batch.shape[1] != (size or batch.shape[1]):
                 raise MetamodelError(f"obs must be [{size or 'obs'}] or [tasks, {size or 'obs'}], not {[*given.shape]}")
-            action = decide(batch)
+            action = self.decide(batch)
             actions = (action.clamp(*self.bounds) if self.bounds else action).cpu().numpy().copy()
         return actions if given.ndim == 2 else actions[0]
 
