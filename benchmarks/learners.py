@@ -33,7 +33,7 @@ def learning(model: MetaModel, dataset: Dataset) -> Figures:
     """The policy's real return after one round of each learner, on one thread, in up to 3 tasks out of range"""
     torch.set_num_threads(1)
     trial = trials(dataset, hardest(conditions_of(dataset)), model.config.seed)[0].part(0, TASKS)
-    updates, found = model.config.round_updates(model.world.domain.action_size), defaultdict(list)
+    updates, found = model.config.adapt.dyna_updates, defaultdict(list)
     for task, context in zip(trial.tasks, trial.contexts(Simulators(trial.family, trial.tasks)), strict=True):
         estimate, generator = model.infer(context)._replace(residual=None), torch_rng(0)
         ground = ground_of(model.dynamics([estimate]), model.memory, context, generator)

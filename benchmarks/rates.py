@@ -41,7 +41,7 @@ def rates(model: MetaModel) -> Figures:
         shares = [1e-7 * counter.get_total_flops() / s / peak for s, peak in zip(seconds[name], peaks, strict=True)]
         figures[f"{name}: ms an update"] = Figure.of([1e3 * each for each in seconds[name]])
         figures[f"{name}: % of that rate"] = Figure.of(shares)
-    steps = settings.rollouts * settings.horizon
+    steps = settings.rollouts_for(model.world.domain.action_size) * settings.horizon
     return figures | {"the policy: imagined steps/s": Figure.of([steps / each for each in seconds["the policy"]])}
 
 

@@ -28,8 +28,6 @@ Names = tuple[str, ...]
 BACKBONES = dict.fromkeys(("unicorn-ss-dt", "unicorn-sup-dt", "focal-dt", "prompt-dt"), "transformer") | {
     "macaw": "macaw"
 }
-OFFLINE_UPDATES, ROUND_UPDATES = 600, 100  # of the policy in the model, with one motor
-TYPICAL_MOTORS = 6  # for estimates of time
 
 
 @dataclass(frozen=True)
@@ -205,10 +203,9 @@ class AdaptSettings:
     """Act through one of the family's symmetries, if that makes an unfamiliar task a familiar one."""
     changes: bool = True
     """An agent that observes looks out for a change of task, and then forgets what came before."""
-    dyna_updates: Natural | Literal["auto"] = "auto"
-    """Of the policy inside the model, in a round of `learn`; 0 turns all of `learn` off. `auto` is 100 times the root
-    of the number of motors."""
-    tuning: Weight = 1.0
+    dyna_updates: Natural = 100
+    """Of the policy inside the model, in a round of `learn`; 0 turns all of `learn` off."""
+    tuning: Weight = 2.0
     """Updates of the ensemble in such a round, for each of those; 0 turns fine-tuning off."""
     rollback: bool = True
     """After an episode that earned clearly less than the best one, the policy of that one plays again."""
@@ -271,17 +268,6 @@ class Config:
     )
     gradient: GradientSettings = field(default_factory=GradientSettings)
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
-
-    def offline_updates(self, motors: int = TYPICAL_MOTORS) -> int:
-        return _effort(self.imagination.updates, OFFLINE_UPDATES, motors)
-
-    def round_updates(self, motors: int = TYPICAL_MOTORS) -> int:
-        return _effort(self.adapt.dyna_updates, ROUND_UPDATES, motors)
-
-
-def _effort(asked: int | Literal["auto"], for_one_motor: int, motors: int) -> int:
-    """The more motors there are, the longer a policy takes to find how they work together."""
-    return round(for_one_motor * motors**0.5) if asked == "auto" else asked
 
 
 def check_planners(config: Config, planners: Sequence[str]) -> None:

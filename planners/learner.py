@@ -76,7 +76,8 @@ class PolicyLearner(nn.Module):
         net, settings, factor = self.net, self.settings, lr_factor(step, updates)
         if self.obs is None:
             particles = (dynamics.members,) if isinstance(dynamics, EnsembleDynamics) else ()
-            rows = max(1, round(settings.rollouts / len(policy.tasks) / max(particles, default=1)))
+            rollouts = settings.rollouts_for(net.action_size)
+            rows = max(1, round(rollouts / len(policy.tasks) / max(particles, default=1)))
             self.obs = draw(ground.starts, (*particles, len(policy.tasks), rows), generator)
         worst = ground.worst_reward / net.reward_scale / (1 - settings.discount)
         actor_step = step - int(WARM_UP * updates)

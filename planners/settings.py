@@ -13,6 +13,8 @@ Positive = Annotated[float, (1e-12, inf)]
 Share = Annotated[float, (0, 1)]
 Discount = Annotated[float, (0, 0.9999)]
 
+ROLLOUTS = 126  # with one motor
+
 
 class MetamodelError(ValueError):
     """A problem the user can mend. The command line prints its message without a traceback."""
@@ -39,11 +41,10 @@ class LearnerSettings:
 class ImaginationSettings:
     """Of the policy's learning inside the model, offline and in a new task alike."""
 
-    updates: Natural | Literal["auto"] = "auto"
-    """Offline, over imagined tasks; `auto` is 600 times the root of the number of motors. A round of `learn` has
-    `adapt.dyna_updates`."""
-    rollouts: Count = 126
-    """Side by side."""
+    updates: Natural = 600
+    """Offline, over imagined tasks. A round of `learn` has `adapt.dyna_updates`."""
+    rollouts: Count | Literal["auto"] = "auto"
+    """Side by side. `auto` is 126 times the root of the number of motors."""
     horizon: Count = 16
     """The steps that an update takes, and that its gradient goes back through."""
     length: Count = 150
@@ -52,6 +53,10 @@ class ImaginationSettings:
     noise: Weight = 0.2
     """The standard deviation of actions before their tanh."""
     learning_rate: Positive = 7e-3
+
+    def rollouts_for(self, motors: int) -> int:
+        """More motors take more imagined steps, and those cost less in wider updates than in more of them."""
+        return round(ROLLOUTS * motors**0.5) if self.rollouts == "auto" else self.rollouts
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,6 @@ def test_files_as_editors_save_them(tmp_path):
         read_table(path)
 
 
-def test_the_effort_of_learning_grows_with_the_motors_unless_it_is_given():
-    default, quick, given = (build_config(x) for x in ({}, {"preset": "quick"}, {"adapt": {"dyna_updates": 7}}))
-    assert [default.round_updates(motors) for motors in (1, 4)] == [100, 200]
-    assert (default.offline_updates(9), quick.offline_updates(9), given.round_updates(9)) == (1800, 300, 7)
+def test_the_rollouts_grow_with_the_motors_unless_they_are_given():
+    default, given = (build_config(x).imagination for x in ({}, {"imagination": {"rollouts": 7}}))
+    assert [default.rollouts_for(1), default.rollouts_for(4), given.rollouts_for(4)] == [126, 252, 7]

@@ -163,7 +163,7 @@ class AdaptiveAgent(Observer):
 
     def _learn(self, updates: int | None, trains_policy: bool) -> None:
         config, counts, goals = self.knowledge.model.config, self.counts, self.steering.goals
-        updates = config.round_updates(self.domain.action_size) if updates is None else whole_number("updates", updates)
+        updates = config.adapt.dyna_updates if updates is None else whole_number("updates", updates)
         played, objective = min(counts.seen - counts.learned_at, self.experience.size), self.steering.objective
         if objective.has_goal and goals is None:  # there is nothing to aim for yet
             played, objective, trains_policy = 0, Objective(), False

@@ -44,7 +44,7 @@ def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tupl
             f"{name}.plans {name}.horizon {name}.particles model.width",
         )
     if not config.model_free:
-        steps = config.imagination.rollouts * config.imagination.horizon
+        steps = config.imagination.rollouts_for(action) * config.imagination.horizon
         yield steps * model.depth * model.width, "imagination.rollouts imagination.horizon model.depth model.width"
     if config.env and learns:
         yield 2 * config.collect.steps * row, "collect.steps"

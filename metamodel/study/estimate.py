@@ -56,7 +56,7 @@ def _run_seconds(config: Config, dataset: Dataset) -> float:
     playing = episodes * dataset.benchmark.family.episode_steps * (_step_seconds(dataset) + planning)
     rounds = config.tasks.test_count * (len(dataset.test_sets) - 1)
     rounds += (config.evaluation.curve_tasks or config.tasks.test_count) * config.evaluation.episodes
-    adapting = rounds * config.round_updates(dataset.sizes[1]) * 1.25 * update_seconds(*imagination_cost(config))
+    adapting = rounds * config.adapt.dyna_updates * 1.4 * update_seconds(*imagination_cost(config, dataset.sizes[1]))
     return learning_seconds(config) + playing + adapting * (not config.model_free)
 
 

@@ -114,7 +114,7 @@ def _imagine(
 ) -> ActorCritic:
     """Returns the clone."""
     config, settings = run.config, run.config.imagination
-    updates = config.offline_updates(world.domain.action_size)
+    updates = settings.updates
 
     def dynamics_of(tasks: list[TaskEstimate]) -> TaskDynamics:
         return TaskDynamics(world, space.z(torch.stack([each.task for each in tasks])), tasks)

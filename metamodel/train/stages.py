@@ -11,6 +11,7 @@ from ..config import BACKBONES, Config
 from ..methods.registry import find_objective
 from ..seeds import seed_for
 
+TYPICAL_MOTORS = 6  # for estimates of time
 SOURCES = ("env", "data", "data_fingerprint", "split", "quality", "seed", "threads", "tasks", "collect", "model")
 DEPENDS_ON = {
     "history": (),
@@ -39,7 +40,7 @@ def planned_updates(config: Config) -> dict[str, int]:
     if config.model_free or (objective and (objective.attends or not objective.has_loss)):
         stages["actor-critic"] = config.policy.updates
     with_model = {"model": config.model.updates, "policy": config.policy.updates}
-    with_model["imagination"] = config.offline_updates()
+    with_model["imagination"] = config.imagination.updates
     return stages if config.model_free else stages | with_model
 
 
@@ -75,11 +76,11 @@ def learning_seconds(config: Config) -> float:
     return sum(count * update_seconds(*costs[stage]) for stage, count in planned_updates(config).items())
 
 
-def imagination_cost(config: Config) -> tuple[float, float]:
+def imagination_cost(config: Config, motors: int = TYPICAL_MOTORS) -> tuple[float, float]:
     """Of one update of the policy in the model, for `update_seconds`."""
     model, settings = config.model, config.imagination
     weights = model.depth * model.width**2 + 2 * config.policy.learner.width**2
-    return 3e-3 * settings.horizon, settings.rollouts * settings.horizon * weights
+    return 3e-3 * settings.horizon, settings.rollouts_for(motors) * settings.horizon * weights
 
 
 def update_seconds(overhead: float, products: float) -> float:
