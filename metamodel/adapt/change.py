@@ -17,6 +17,7 @@ USUAL = 3.0  # a mean squared standard score above this counts towards a suspici
 STRIDE, SUSPICIOUS = 1.5, 9.0  # the most that a step moves the sum, so that one impact is not enough; and its limit
 MIN_BEFORE, MOST_ROWS = 20, 200  # with fewer rows before it there is no settled estimate; and those judged on each side
 CONFLICT = 4.0  # how many times worse each side's rows must be predicted by an estimate from the other side
+REWARD_SLACK = 0.2  # of its spread. No residual corrects the reward, and far from the training tasks it errs so much
 
 
 @dataclass
@@ -72,6 +73,7 @@ def since_change(
 
 def _surprise(dynamics: TaskDynamics, errors: Tensor, variances: Tensor) -> Tensor:
     """[rows] the mean squared standard score of the change of state, or the reward's if that is more."""
-    squares, moving = errors.square() / variances, dynamics.world.domain.moving
-    of_state = squares[:, :-1] @ moving / moving.sum().clamp(min=1)
-    return of_state if dynamics.world.structure.reward == "shared" else torch.maximum(of_state, squares[:, -1])
+    squares, moving = errors.square(), dynamics.world.domain.moving
+    of_state = (squares / variances)[:, :-1] @ moving / moving.sum().clamp(min=1)
+    of_reward = squares[:, -1] / (variances[:, -1] + REWARD_SLACK**2)
+    return of_state if dynamics.world.structure.reward == "shared" else torch.maximum(of_state, of_reward)
