@@ -24,14 +24,12 @@ POOLED = {
     "policy": {"imagined_share": 0},
     "adapt": dict.fromkeys(("fit", "correct", "mirror", "changes"), False) | {"dyna_updates": 0},
 }
+SHIPPED_LEARNER = {"batch": 256, "learning_rate": 3e-3}
 # With no model to learn in, a model-free policy is held as tightly as suits the kind of its logs.
 MODEL_FREE_POLICY: Table = {
     "trained": {"updates": 15_000, "best_share": 0.2, "learner": {"cloning": 10.0}},
-    "shipped": {
-        "updates": 8_000,
-        "best_share": 0.1,
-        "learner": {"cloning": 300.0, "batch": 256, "learning_rate": 3e-3},
-    },
+    "shipped": {"updates": 8_000, "best_share": 0.1, "learner": SHIPPED_LEARNER | {"cloning": 300.0}},
+    "random": {"updates": 8_000, "best_share": 0.1, "learner": SHIPPED_LEARNER | {"cloning": 1.0}},
 }
 MODEL_FREE_ENCODER = {
     "signed_reward": True,
@@ -103,7 +101,7 @@ def build_config(*tables: Table) -> Config:
     tables = (*tables, TRAINED) if trains else tables
     cases = {"trained": trains, "paper_split": asked.split == "paper", "model_free": asked.model_free}
     cases["learning"] = asked.evaluation.few_shot and not asked.model_free and asked.method != "pooled"
-    held = MODEL_FREE_POLICY["trained" if trains else "shipped"]
+    held = MODEL_FREE_POLICY["random" if asked.quality == "random" else "trained" if trains else "shipped"]
     base = {"model": MODEL_FREE_ENCODER, "policy": held} if asked.model_free else {}
     config = overlay(Config(), base, family)
     config = overlay(config, MODEL_FREE if asked.model_free else {}, POOLED if asked.method == "pooled" else {})
