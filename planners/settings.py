@@ -13,8 +13,6 @@ Positive = Annotated[float, (1e-12, inf)]
 Share = Annotated[float, (0, 1)]
 Discount = Annotated[float, (0, 0.9999)]
 
-ROLLOUTS = 126  # with one motor
-
 
 class MetamodelError(ValueError):
     """A problem the user can mend. The command line prints its message without a traceback."""
@@ -43,8 +41,8 @@ class ImaginationSettings:
 
     updates: Natural = 600
     """Offline, over imagined tasks. A round of `learn` has `adapt.dyna_updates`."""
-    rollouts: Count | Literal["auto"] = "auto"
-    """Side by side. `auto` is 126 times the root of the number of motors."""
+    rollouts: Count = 126
+    """Side by side, times the root of the number of motors."""
     horizon: Count = 16
     """The steps that an update takes, and that its gradient goes back through."""
     length: Count = 150
@@ -56,7 +54,7 @@ class ImaginationSettings:
 
     def rollouts_for(self, motors: int) -> int:
         """More motors take more imagined steps, and those cost less in wider updates than in more of them."""
-        return round(ROLLOUTS * motors**0.5) if self.rollouts == "auto" else self.rollouts
+        return round(self.rollouts * motors**0.5)
 
 
 @dataclass(frozen=True)

@@ -99,8 +99,3 @@ def test_files_as_editors_save_them(tmp_path):
     path.write_text("[model]\nupdates: 5\n")
     with pytest.raises(MetamodelError, match=r"my\.toml.*line 2"):
         read_table(path)
-
-
-def test_the_rollouts_grow_with_the_motors_unless_they_are_given():
-    default, given = (build_config(x).imagination for x in ({}, {"imagination": {"rollouts": 7}}))
-    assert [default.rollouts_for(1), default.rollouts_for(4), given.rollouts_for(4)] == [126, 252, 7]

@@ -46,7 +46,7 @@ def test_results_are_of_cells_that_the_shipped_studies_ask_for(path):
 
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_the_readmes_cheetah_learns_to_run_without_a_motor(tmp_path, capsys):
-    page = run_page("README.md", tmp_path, {"range(4)": "range(2)", "agent.learn()": "agent.learn(80 * (not episode))"})
+    page = run_page("README.md", tmp_path, {"range(4)": "range(2)", "agent.learn()": "agent.learn(40 * (not episode))"})
     first, second = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert page["agent"].dynamics.motor_map[5, 5] == pytest.approx(0, abs=0.2)
     assert second > first > 3000

@@ -41,7 +41,8 @@ def test_the_main_job_runs_from_a_wheel_and_from_git(shared_folder, tmp_path):
         expected |= contents(source / name, place)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"
+    options = "user.name=test", "user.email=test@example.org", "commit.gpgsign=false", "core.compression=0"
+    git = "git", "-C", source, *(word for option in options for word in ("-c", option))
     for words in (["init"], ["add", "."], ["commit", "--message", "Test"]):
         run(*git, *words)
     run(sys.executable, "-m", "pip", "wheel", *PIP_FLAGS, "--wheel-dir", tmp_path, source)

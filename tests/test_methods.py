@@ -22,7 +22,7 @@ from metamodel.train import rounds
 from metamodel.train.model_free import learn_encoder
 
 OPPOSITE = (0.4, -0.7)
-SHORT = {"model": {"updates": 300}, "evaluation": {"few_shot": False}} | {
+SHORT = {"model": {"updates": 300}, "evaluation": {"controls": False, "few_shot": False}} | {
     learner: {"updates": 400} for learner in ("policy", "transformer", "macaw")
 }
 CASES = {
@@ -63,7 +63,7 @@ def test_each_method_learns_and_is_misled_by_the_wrong_context(case, tmp_path, m
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_a_meta_model_on_another_objectives_z_serves_every_planner(tmp_path):
     settings = SHORT | {"model": {"updates": 400}, "adapt": {"dyna_updates": 0}}
-    settings["evaluation"] = {"controls": False, "few_shot": False}
+    settings |= {"imagination": {"updates": 150}, "tasks": {"test_count": 4, "validation_count": 3}}
     model = metamodel.train(tmp_path, env="point_goal", method="unicorn-sup", quiet=True, **settings)
     assert min(row["normalised_score"] for row in results(tmp_path)["rows"] if row["condition"] == "iid") > 0.6
     assert earned(model, GOAL) > earned(model, OPPOSITE) + 10

@@ -47,7 +47,7 @@ def drawn(file):
 
 
 def test_a_users_family_gives_the_same_run_on_ray_and_in_process(tmp_path):
-    words = [*page_command("my_module"), "--config", SMALL]
+    words = [*page_command("my_module"), "--config", SMALL, "--set=adapt.correct=true"]
     assert words[words.index("--workers") + 1] == "2"
     script, seen = Path(sys.executable).with_name("metamodel"), set()
     with subprocess.Popen([script, *words], env=os.environ | {"METAMODEL_CACHE": "own cache"}) as driver:
@@ -80,7 +80,8 @@ def test_a_mujoco_environment_from_toml_alone():
     np.testing.assert_allclose(scaled.actuator_gear.ravel(), plain.actuator_gear.ravel() * task["actuator_gear"])
     assert ((task["dof_damping"] <= 0.4) | (task["dof_damping"] >= 2.5)).all()
 
-    command(*page_command("reacher.toml"), *SHRINK, "--set=collect.steps=2000")
+    sizes = {"collect.steps": 2000, "model.updates": 12, "policy.updates": 12, "imagination.updates": 2}
+    command(*page_command("reacher.toml"), *SHRINK, *(f"--set={name}={size}" for name, size in sizes.items()))
     (row,) = (row for row in results("runs/reacher")["rows"] if row["condition"] == "task_ood")
     assert (row["env"], row["real_steps"]) == ("gym/Reacher-v5", 50) and np.isfinite(row["return"])
 
