@@ -6,11 +6,10 @@ by +, and NAME one of its sheets; or `benchmarks` and a benchmark; or `all`, and
 
 import re
 from pathlib import Path
-from statistics import fmean
 
 from metamodel.report.exports import as_markdown
 from metamodel.report.study_cells import STUDY_FILE, Group, by_family, read_groups, read_study_file
-from metamodel.report.study_tables import INTERVALS, SHEETS, mean_text
+from metamodel.report.study_tables import INTERVALS, SHEETS, mean_text, oracle_text
 from metamodel.report.tables import Sheet
 from metamodel.storage import read_json
 from metamodel.study.grid import read_study
@@ -48,7 +47,7 @@ def _headline() -> Sheet:
         if news := HEADLINE.get((group.env, group.variant)):
             first, second, last = (group.rows(f"few_shot_{played}") for played in (0, 1, 5))
             figures = [mean_text(first, "no_context_return"), *(mean_text(x, "return") for x in (first, second, last))]
-            rows.append([group.family, news, str(len(last)), *figures, _oracle(last)])
+            rows.append([group.family, news, str(len(last)), *figures, oracle_text(last)])
     headers = ["family", "the new robot", "runs", "not adapting", "episode 1", "episode 2", "episode 6", "oracle"]
     return Sheet(
         "Out of range",
@@ -65,7 +64,7 @@ def _returns() -> Sheet:
             group.family + f", {group.variant}" * (group.variant != "default"),
             *(condition, str(len(runs := group.rows(condition)))),
             *(mean_text(runs, key) for key in ("return", "no_context_return", "wrong_context_return")),
-            _oracle(runs),
+            oracle_text(runs),
         ]
         for group in groups_of("default")
         for condition in group.conditions
@@ -73,10 +72,6 @@ def _returns() -> Sheet:
     ]
     headers = ["family", "condition", "runs", "return", "no context", "wrong context", "oracle"]
     return Sheet("Returns", headers, 2, rows, INTERVALS)
-
-
-def _oracle(runs: list[dict]) -> str:
-    return f"{fmean(row['oracle_return'] for row in runs):.0f}"
 
 
 def _progress() -> Sheet:

@@ -10,6 +10,7 @@ from pytest import approx
 from tiny import GOAL, best_return, play, point_context, point_env, with_settings
 
 import metamodel
+from metamodel.adapt.change import SUSPICIOUS
 from metamodel.adapters.gymnasium import ModelEnv
 from metamodel.adapters.pytorch_mppi import MPPI
 from metamodel.envs import MotorFault, with_motor_fault
@@ -141,6 +142,16 @@ def test_a_change_in_mid_episode_is_noticed_and_overcome(point_model):
     assert distance < 0.15
     agent, distance = long_episode(with_settings(point_model, changes=False), fault_at=40)
     assert not agent.changes and distance > 1
+
+
+@pytest.mark.parametrize(("spreads", "changes"), [(0.3, 0), (1.5, 1)])
+def test_a_change_of_the_reward_counts_once_it_is_large(point_model, spreads, changes):
+    agent = point_model.agent(point_model.condition(**random_rows(point_env(), 200)))
+    moved, most = np.add(GOAL, (spreads * point_model.world.domain.reward.std.item(), 0)), 0
+    for row in zip(*random_rows(point_env(moved), 150).values(), strict=True):
+        agent.observe(*row)
+        most = max(most, agent.detector.total)
+    assert len(agent.changes) == changes and (most >= SUSPICIOUS) == bool(changes)
 
 
 def test_no_change_is_listed_where_there_is_none(point_model):

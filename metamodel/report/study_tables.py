@@ -45,7 +45,7 @@ def learning_sheet(groups: list[Group]) -> Sheet:
         [
             *(group.family, group.variant, str(len(group.rows(group.episodes[-1])))),
             *(mean_text(group.rows(name), "return") for name in episodes),
-            f"{fmean(row['oracle_return'] for row in group.rows(group.episodes[-1])):.0f}",
+            oracle_text(group.rows(group.episodes[-1])),
         ]
         for group in curves
     ]
@@ -78,7 +78,7 @@ def scores_sheet(groups: list[Group]) -> Sheet:
             *(group.family, group.variant, _seeds(group)),
             *(mean_text(group.rows(name), "normalised_score", ".2f") for name in conditions),
             " / ".join(
-                f"{fmean(row['oracle_return'] for row in group.rows(name)):.0f}"
+                oracle_text(group.rows(name))
                 for name in group.conditions
                 if name == "iid" or name.startswith("task_ood")
             ),
@@ -174,12 +174,9 @@ SHEETS = {
 
 def _summarised_conditions(groups: list[Group]) -> list[str]:
     """Of each group's few-shot episodes, the first and the last."""
-    names: dict[str, None] = {}
-    for few_shot in (False, True):
-        for group in groups:
-            some = [name for name in group.conditions if name.startswith("few_shot") == few_shot]
-            names |= dict.fromkeys(some[:1] + some[-1:] if few_shot else some)
-    return list(names)
+    given = [name for group in groups for name in group.conditions if name not in group.episodes]
+    played = [name for group in groups for name in group.episodes[:1] + group.episodes[-1:]]
+    return list(dict.fromkeys(given + played))
 
 
 def _tally(names: list[str]) -> str:
@@ -197,6 +194,10 @@ def mean_text(rows: list[dict[str, Any]], key: str, form: str = "") -> str:
     value, _, high = mean_over_seeds([row[key] for row in rows])
     form = form or (".0f" if abs(value) >= 20 else ".1f")
     return format(value, form) + ("" if high is None else f" ± {high - value:{form}}")
+
+
+def oracle_text(rows: list[dict[str, Any]]) -> str:
+    return f"{fmean(row['oracle_return'] for row in rows):.0f}"
 
 
 def _columns(estimate: Estimate, form: str) -> list[str]:
