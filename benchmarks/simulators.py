@@ -51,7 +51,7 @@ def _compare(env: str) -> Figures:
 
     seconds = in_turn({"ours": play_ours, "SyncVectorEnv": play_peer}, rounds=5)
     figures = {
-        f"{env} {name}, steps/s": Figure.of([NUM_ENVS * STEPS / s for s in some]) for name, some in seconds.items()
+        f"{env}: {name}, steps/s": Figure.of([NUM_ENVS * STEPS / s for s in some]) for name, some in seconds.items()
     }
     speeds = [theirs / own for own, theirs in zip(*seconds.values(), strict=True)]
-    return figures | {f"{env}, x SyncVectorEnv": Figure.of(speeds)}
+    return figures | {f"{env}: x SyncVectorEnv": Figure.of(speeds)}

@@ -5,6 +5,7 @@ by +, and NAME one of its sheets; or `benchmarks` and a benchmark; or `all`, and
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from metamodel.report.exports import as_markdown
@@ -17,6 +18,7 @@ from metamodel.study.grid import read_study
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGES = ROOT / "results", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TABLE = re.compile(r"(<!-- table: (\S+) (\S+) -->\n).*?(<!-- end -->)", re.S)
+CURVES = "A numbered column is the return after so many episodes of the agent's own."
 HEADLINE = {
     ("cheetah_crippled", "default"): "loses a motor that it never lost in training",
     ("cheetah_mass", "default"): "is much lighter or heavier",
@@ -74,6 +76,40 @@ def _returns() -> Sheet:
     return Sheet("Returns", headers, 2, rows, INTERVALS)
 
 
+def _curves() -> Sheet:
+    groups = [group for group in groups_of("default") if len(group.episodes) > 1]
+    rows = [
+        [
+            *(group.family, group.variant, str(len(last := group.rows("few_shot_5")))),
+            *(mean_text(group.rows(f"few_shot_{played}"), "return") for played in (0, 1, 2, 5, 10)),
+            oracle_text(last),
+        ]
+        for group in groups
+    ]
+    return Sheet("Curves", ["family", "agent", "runs", "0", "1", "2", "5", "10", "oracle"], 2, rows, CURVES)
+
+
+def _ablations() -> Sheet:
+    """Of the seeds that all of a family's variants have, so that they share their logs and tasks."""
+    rows = []
+    for groups in by_family(groups_of("default+ablations")).values():
+        if not any(group.variant == "no encoder" for group in groups):
+            continue
+        runs = [dict(zip(_finished_seeds(group), group.results, strict=True)) for group in groups]
+        seeds = sorted(set.intersection(*map(set, runs)))
+        for group, by_seed in zip(groups, runs, strict=True):
+            shared = replace(group, results=[by_seed[seed] for seed in seeds])
+            conditions = "iid", "task_ood", "few_shot_0", "few_shot_1", "few_shot_5"
+            means = [mean_text(shared.rows(condition), "return") for condition in conditions]
+            rows.append([group.family, group.variant, str(len(seeds)), *means])
+    headers = ["family", "agent", "runs", "iid", "task_ood", "0", "1", "5"]
+    return Sheet("Ablations", headers, 2, rows, f"Return after one episode of context, and without. {CURVES}")
+
+
+def _finished_seeds(group: Group) -> list[int]:
+    return [cell["seed"] for cell in group.cells if cell not in group.missing]
+
+
 def _progress() -> Sheet:
     rows = []
     for path in sorted((ROOT / "configs" / "studies").glob("*.toml")):
@@ -86,25 +122,36 @@ def _progress() -> Sheet:
 
 
 def _benchmark(name: str) -> Sheet:
+    """Where most figures are labelled "row: column", they make a grid, and the others go under it."""
     stored = read_json(RESULTS / "benchmarks.json", "benchmarks")[name]
-    note, figures = f"{stored['title'].replace('`', '')}. Commit {stored['commit']}.", stored["figures"].items()
-    if stored["means"]:
-        rows = [[label, _short(mean), f"{float(f'{high - mean:.2g}'):g}"] for label, (mean, _, high) in figures]
-        return Sheet(name, ["", "mean", "standard error"], 1, rows, note)
-    rows = [
-        [label, _short(median), f"{_short(low)} to {_short(high)}" * (low != high)]
-        for label, (median, low, high) in figures
-    ]
-    if not any(row[2] for row in rows):
-        return Sheet(name, ["", "measured"], 1, [row[:2] for row in rows], note)
-    return Sheet(name, ["", "median", "range"], 1, rows, note)
+    figures = {label: _with_spread(*figure, stored["means"]) for label, figure in stored["figures"].items()}
+    cells = {tuple(label.split(": ")): text for label, text in figures.items() if ": " in label}
+    title, commit = stored["title"].replace("`", ""), f"Commit {stored['commit']}."
+    if 2 * len(cells) <= len(figures):
+        return Sheet(name, ["", "measured"], 1, [list(each) for each in figures.items()], f"{title}. {commit}")
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    grid = [[row, *(cells.get((row, column), "") for column in columns)] for row in rows]
+    others = "".join(f"; {label}: {text}" for label, text in figures.items() if ": " not in label)
+    return Sheet(name, ["", *columns], 1, grid, f"{title}{others}. {commit}")
+
+
+def _with_spread(value: float, low: float, high: float, is_mean: bool) -> str:
+    if is_mean:
+        return _short(value) + f" ± {float(f'{high - value:.2g}'):g}" * (high > value)
+    return _short(value) + f" ({_short(low)} to {_short(high)})" * (high > low)
 
 
 def _short(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-OWN_SHEETS = {"headline": _headline, "returns": _returns, "progress": _progress}
+OWN_SHEETS = {
+    "headline": _headline,
+    "curves": _curves,
+    "returns": _returns,
+    "ablations": _ablations,
+    "progress": _progress,
+}
 
 if __name__ == "__main__":
     for path in PAGES:
