@@ -136,9 +136,11 @@ def _benchmark(name: str) -> Sheet:
 
 
 def _with_spread(value: float, low: float, high: float, is_mean: bool) -> str:
-    if is_mean:
-        return _short(value) + f" ± {float(f'{high - value:.2g}'):g}" * (high > value)
-    return _short(value) + f" ({_short(low)} to {_short(high)})" * (high > low)
+    if is_mean and high > value:
+        return f"{_short(value)} ± {float(f'{high - value:.2g}'):g}"
+    if not is_mean and high > low:
+        return f"{_short(value)} ({_short(low)} to {_short(high)})"
+    return _short(value)
 
 
 def _short(value: float) -> str:
