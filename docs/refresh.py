@@ -10,7 +10,7 @@ from pathlib import Path
 
 from metamodel.report.exports import as_markdown
 from metamodel.report.study_cells import STUDY_FILE, Group, by_family, read_groups, read_study_file
-from metamodel.report.study_tables import INTERVALS, SHEETS, mean_text, oracle_text
+from metamodel.report.study_tables import SHEETS, mean_text, oracle_text
 from metamodel.report.tables import Sheet
 from metamodel.storage import read_json
 from metamodel.study.grid import read_study
@@ -18,6 +18,7 @@ from metamodel.study.grid import read_study
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGES = ROOT / "results", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TABLE = re.compile(r"(<!-- table: (\S+) (\S+) -->\n).*?(<!-- end -->)", re.S)
+SPREAD = "± is half the 95% interval over runs; where there are only two, both are in brackets."
 CURVES = "A numbered column is the return after so many episodes of the agent's own."
 HEADLINE = {
     ("cheetah_crippled", "default"): "loses a motor that it never lost in training",
@@ -43,12 +44,20 @@ def groups_of(studies: str) -> list[Group]:
     return [group for some in by_family(groups).values() for group in some]
 
 
+def _mean(runs: list[dict], key: str) -> str:
+    """Two runs' interval is 25 standard errors wide, and says less than the runs themselves."""
+    if len(runs) != 2 or any(run[key] is None for run in runs):
+        return mean_text(runs, key)
+    low, high = sorted(run[key] for run in runs)
+    return f"{(low + high) / 2:.0f} ({low:.0f}, {high:.0f})"
+
+
 def _headline() -> Sheet:
     rows = []
     for group in groups_of("default"):
         if news := HEADLINE.get((group.env, group.variant)):
             first, second, last = (group.rows(f"few_shot_{played}") for played in (0, 1, 5))
-            figures = [mean_text(first, "no_context_return"), *(mean_text(x, "return") for x in (first, second, last))]
+            figures = [_mean(first, "no_context_return"), *(_mean(x, "return") for x in (first, second, last))]
             rows.append([group.family, news, str(len(last)), *figures, oracle_text(last)])
     headers = ["family", "the new robot", "runs", "not adapting", "episode 1", "episode 2", "episode 6", "oracle"]
     return Sheet(
@@ -56,7 +65,7 @@ def _headline() -> Sheet:
         headers,
         2,
         rows,
-        "Mean return in 6 new tasks a run. Not adapting is the same agent, which observes nothing.",
+        f"Mean return in 6 new tasks a run. Not adapting is the same agent, which observes nothing. {SPREAD}",
     )
 
 
@@ -65,7 +74,7 @@ def _returns() -> Sheet:
         [
             group.family + f", {group.variant}" * (group.variant != "default"),
             *(condition, str(len(runs := group.rows(condition)))),
-            *(mean_text(runs, key) for key in ("return", "no_context_return", "wrong_context_return")),
+            *(_mean(runs, key) for key in ("return", "no_context_return", "wrong_context_return")),
             oracle_text(runs),
         ]
         for group in groups_of("default")
@@ -73,7 +82,7 @@ def _returns() -> Sheet:
         if condition not in group.episodes and group.variant != "not learning"
     ]
     headers = ["family", "condition", "runs", "return", "no context", "wrong context", "oracle"]
-    return Sheet("Returns", headers, 2, rows, INTERVALS)
+    return Sheet("Returns", headers, 2, rows, SPREAD)
 
 
 def _curves() -> Sheet:
@@ -81,7 +90,7 @@ def _curves() -> Sheet:
     rows = [
         [
             *(group.family, group.variant, str(len(last := group.rows("few_shot_5")))),
-            *(mean_text(group.rows(f"few_shot_{played}"), "return") for played in (0, 1, 2, 5, 10)),
+            *(_mean(group.rows(f"few_shot_{played}"), "return") for played in (0, 1, 2, 5, 10)),
             oracle_text(last),
         ]
         for group in groups
@@ -100,7 +109,7 @@ def _ablations() -> Sheet:
         for group, by_seed in zip(groups, runs, strict=True):
             shared = replace(group, results=[by_seed[seed] for seed in seeds])
             conditions = "iid", "task_ood", "few_shot_0", "few_shot_1", "few_shot_5"
-            means = [mean_text(shared.rows(condition), "return") for condition in conditions]
+            means = [_mean(shared.rows(condition), "return") for condition in conditions]
             rows.append([group.family, group.variant, str(len(seeds)), *means])
     headers = ["family", "agent", "runs", "iid", "task_ood", "0", "1", "5"]
     return Sheet("Ablations", headers, 2, rows, f"Return after one episode of context, and without. {CURVES}")
