@@ -131,13 +131,13 @@ def _progress() -> Sheet:
 
 
 def _benchmark(name: str) -> Sheet:
-    """Where most figures are labelled "row: column", they make a grid, and the others go under it."""
+    """Where most figures are labelled "row: column", they make a grid with the others under it. Else one row."""
     stored = read_json(RESULTS / "benchmarks.json", "benchmarks")[name]
     figures = {label: _with_spread(*figure, stored["means"]) for label, figure in stored["figures"].items()}
     cells = {tuple(label.split(": ")): text for label, text in figures.items() if ": " in label}
     title, commit = stored["title"].replace("`", ""), f"Commit {stored['commit']}."
     if 2 * len(cells) <= len(figures):
-        return Sheet(name, ["", "measured"], 1, [list(each) for each in figures.items()], f"{title}. {commit}")
+        return Sheet(name, list(figures), 0, [list(figures.values())], f"{title}. {commit}")
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     grid = [[row, *(cells.get((row, column), "") for column in columns)] for row in rows]
     others = "".join(f"; {label}: {text}" for label, text in figures.items() if ": " not in label)
