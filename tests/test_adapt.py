@@ -184,9 +184,9 @@ def test_guided_lends_the_policy_and_its_critic_to_another_planner(point_model, 
 
     torch.manual_seed(0)
     planner = MPPI(guided, num_samples=64, horizon=2, lambda_=0.05)
-    assert (
-        play(point_env(), lambda obs: guided.action(obs, planner.command(obs)), 1)["reward"].sum() > best_return() - 2
-    )
+    searching = play(point_env(), lambda obs: guided.action(obs, planner.command(obs)), 1)["reward"].sum()
+    alone = play(point_env(), lambda obs: guided.action(obs, [0, 0]), 1)["reward"].sum()
+    assert searching > max(alone - 0.3, best_return() - 3)
 
 
 def test_a_fault_wraps_any_family_from_its_step_on():

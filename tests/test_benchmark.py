@@ -86,7 +86,7 @@ def test_when_a_collector_is_trained(settings, policies, tasks):
 
 
 def test_the_recipes_code_makes_an_expert(shipping, tmp_path, monkeypatch):
-    recipe = {"steps": 8000, "num_envs": 10, "steps_per_update": 10, "n_step": 1, "told": [0, 1]}
+    recipe = {"steps": 12000, "num_envs": 10, "steps_per_update": 10, "n_step": 1, "told": [0, 1]}
     recipe["learner"] = {"discount": 0.8, "batch": 64, "learning_rate": 3e-3}
     monkeypatch.setitem(
         shipping.RECIPES, "point_goal", {"train": recipe, "ood": {"start": "train", "steps": 0, "ppo_steps": 100_000}}

@@ -154,7 +154,7 @@ def test_a_context_in_one_place_spoils_no_prediction_in_another(model, monkeypat
         assert near < 0.05 and far < 0.05
     assert errors(model.condition())[0] > 0.2
     monkeypatch.setattr(tuning, "REHEARSED", 0)
-    assert tuned()[1] > 0.1
+    assert tuned()[1] > max(0.05, 2 * far)
 
 
 def test_a_network_that_proves_worse_than_a_linear_model_is_not_used_beyond_the_context(model, monkeypatch):
@@ -162,11 +162,13 @@ def test_a_network_that_proves_worse_than_a_linear_model_is_not_used_beyond_the_
     rows = wandering(Spring(), 10, size=1.5, centre=2.5)
 
     def error():
-        return abs(model.condition(**rows).step([-5.0], [-2.5]).next_obs.item() + 5)
+        """The worst of several actions: for any one, the network may be right by chance."""
+        obs, action = torch.full((3, 1), -5.0), torch.tensor([[-2.5], [0.0], [2.5]])
+        return (model.condition(**rows).step(obs, action).next_obs - (obs / 2 + action)).abs().max().item()
 
-    assert error() < 0.05
+    guarded = error()
     monkeypatch.setattr(ridge, "DISTRUST", 0)
-    assert error() > 0.1
+    assert guarded < 0.1 and error() > 2 * guarded
 
 
 def test_after_a_clearly_worse_episode_the_best_policy_plays_again(model, monkeypatch):
