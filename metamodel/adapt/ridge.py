@@ -28,6 +28,7 @@ ODDS = 3.0  # nats by which no correction leads before any row is seen
 OUTLIER = 25.0  # times the median squared error, beyond which a row counts less
 UNLIKE = 0.05  # of the mean variance between training tasks: a new one may differ in ways that none of them does
 DISTRUST = 40.0  # times the part of the network's squared error that the linear model removes
+FITTED_HANDICAP = 2.0  # on its squared error once it is fitted to the context, which the network was not
 Z_90 = 1.6449
 
 
@@ -88,6 +89,7 @@ def fit_residual(
     share[0] = 0
     as_linear = slice(1, 1 + 2 * len(RIDGES))  # the candidates with no waves, if the linear model has the whole share
     linear_trust = (-blocks * ((wrong - gap)[as_linear].square().mean(1) + 1e-12).log()).softmax(0)
+    linear_left = (linear_trust[:, None] * (wrong - gap)[as_linear]).sum(0) / scale
     wrong = wrong - share[:, None] * gap
     noise = wrong.square().mean(1) + 1e-12
     evidence = -blocks * noise.log()
@@ -105,9 +107,10 @@ def fit_residual(
     left = (trust[:, None] * wrong).sum(0) / scale
     scores, missed = left / variance.sqrt(), (error - left).square().mean(0, keepdim=True)
     far = linear + (linear_trust[:, None] * (of_error - of_gap)[: len(linear_trust), :inputs]).sum(0)
-    # The network is distrusted if the linear model, as it is, errs less here, and its share does much of the work.
+    # The network is distrusted if the linear model errs less here, and its share does much of the work.
     raw, gap = error.square().mean(0) + 1e-12, gap[0] / scale
-    benefit = torch.minimum(raw - (error - gap).square().mean(0), (share * gap).square().mean(0, keepdim=True))
+    linear_error = torch.minimum((error - gap).square().mean(0), FITTED_HANDICAP * linear_left.square().mean(0))
+    benefit = torch.minimum(raw - linear_error, (share * gap).square().mean(0, keepdim=True))
     return Residual(
         *region,
         weights=weights,
