@@ -21,9 +21,12 @@ from .settings import GradientSettings
 # In half ranges of an action: for the model's slopes, and for the reward's, which rounds off its kinks.
 NUDGE, STRIDE = 0.05, 0.25
 FLATTEST = 0.02  # of the steepest slope: the least curvature, which bounds a step where the reward is linear
+LEAST_STIFFNESS = 2.0  # in slopes: what the cost of changes goes by where the reward has little curvature
 STEP_LENGTHS = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)
 LINEARISATIONS, FAR = 3, 0.4  # at most, in a decision; and the change of plan, in half ranges, that calls for another
 LIMIT_PRICE, BOUND_PRICE = 1e4, 1e8  # of a squared overstep, beside the reward's curvature
+MARGIN_PRICE = 100.0  # the same of a margin, in the change of plan that would undo it
+FIRM = 0.5  # of a margin is held like the limit itself
 
 
 class SmoothDynamics(EnsembleDynamics, Protocol):
@@ -122,7 +125,8 @@ class GradientMPC(Agent):
         actions, start = len(self.middle), plan.double()[:, None]
         changes = self.changes[0 if last is not None else actions :]
         before = 0 if last is None else F.pad(last, (0, len(changes) - actions)).double()[:, None]
-        steadiness = self.settings.steadiness * curvature.diagonal(dim1=1, dim2=2)[:, :actions].mean(1, keepdim=True)
+        stiffness = torch.maximum(curvature.diagonal(dim1=1, dim2=2), LEAST_STIFFNESS * slope.abs())
+        steadiness = self.settings.steadiness * stiffness[:, :actions].mean(1, keepdim=True)
         slope = slope - steadiness * ((start @ changes.T - before) @ changes)[:, 0]
         curvature = curvature + steadiness[..., None] * (changes.T @ changes)
 
@@ -154,11 +158,16 @@ class GradientMPC(Agent):
         room = torch.cat([1 - plan, 1 + plan], dim=1)
         prices = torch.full_like(room[0], BOUND_PRICE)
         if limits := self.limits:
-            slopes = model.slopes[1:, ..., limits.columns] * limits.signs / limits.scales
-            overstep = limits.overstep(model.path[0, :, 0], model.paths(plan[:, None])[1:, :, 0])
-            rows = torch.cat([rows, slopes.permute(1, 0, 3, 2).flatten(1, 2)], dim=1)
-            room = torch.cat([room, -overstep.transpose(0, 1).flatten(1)], dim=1)
-            prices = torch.cat([prices, prices.new_full((overstep[:, 0].numel(),), LIMIT_PRICE)])
+            slopes = (model.slopes[1:, ..., limits.columns] * limits.signs / limits.scales).permute(1, 0, 3, 2)
+            start, path = model.path[0, :, 0], model.paths(plan[:, None])[1:, :, 0]
+            # A margin is there to be eaten into. To win it back at once, through dead time, makes the actions chatter.
+            reach = slopes.square().sum(-1).amax((0, 1))
+            gentle = (MARGIN_PRICE / reach).clamp(max=LIMIT_PRICE).repeat(len(path))
+            for share, price in ((1, gentle), (FIRM, torch.full_like(gentle, LIMIT_PRICE))):
+                overstep = limits._replace(margins=share * limits.margins).overstep(start, path)
+                rows = torch.cat([rows, slopes.flatten(1, 2)], dim=1)
+                room = torch.cat([room, -overstep.transpose(0, 1).flatten(1)], dim=1)
+                prices = torch.cat([prices, price])
         return rows.double(), room.double(), prices.double()
 
 

@@ -66,7 +66,7 @@ class GradientSettings:
     iterations: Count = 3
     """Newton steps in each decision."""
     steadiness: Weight = 0.25
-    """The cost of changing an action, beside the reward's own curvature. It stands for the model's errors."""
+    """The cost of changing an action, beside the reward's own curvature or slope. It stands for the model's errors."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from metamodel.train.history import choose_history
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
 TANKS = runpy.run_path(str(ROOT / "examples" / "tanks.py"))
-FAMILIAR, LATE = TANKS["IN_RANGE"][0], TANKS["OUT_OF_RANGE"][2]
+FAMILIAR, (QUICK, _, LATE) = TANKS["IN_RANGE"][0], TANKS["OUT_OF_RANGE"]
 LIMITS = {"temperature": (None, 60)}
 SMALL = """[model]
 probe_updates = 300
@@ -154,6 +154,14 @@ def test_with_no_past_it_has_rested(model):
     assert dynamics.rollout([50.0], [[holding]] * 20, exogenous=[12.0]).mean.numpy() == approx(50, abs=0.5)
 
 
+def test_a_tank_far_quicker_than_any_in_training_is_predicted_beyond_its_context(model):
+    dynamics = model.condition(**context(QUICK, seed=3))
+    for heater in (0.0, 0.7, 1.0):
+        real = TANKS["run"](QUICK, lambda *_, heater=heater: heater, np.zeros(12))
+        path = dynamics.rollout([42.0], [[heater]] * 12, exogenous=real["ambient"][:, None])
+        assert path.mean[:, 0].numpy() - 42 == approx(real["true"] - 42, rel=0.1, abs=1)
+
+
 def test_a_disturbance_that_lasts_leaves_no_offset(model, monkeypatch):
     def offset():
         agent = model.agent(model.condition(**context()), reward=tracking)
@@ -184,6 +192,18 @@ def test_a_limit_holds_against_the_goal(model, planner):
     with warnings.catch_warnings(action="error", category=metamodel.LimitWarning):
         temperatures = trial(agent, np.full(50, 58.0))
     assert 48 < temperatures[-10:].mean() < temperatures.max() < 50
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [lambda obs, action, next_obs: -(next_obs - 65).square().sum(-1), lambda obs, action, next_obs: next_obs.sum(-1)],
+    ids=["a set point beyond it", "the warmer the better"],
+)
+def test_a_limit_is_ridden_through_dead_time_with_a_steady_hand(model, reward):
+    agent = model.agent(model.condition(**context(LATE)), reward=reward, limits=LIMITS)
+    log = TANKS["run"](LATE, lambda obs, ambient, _: agent.act([obs], exogenous=[ambient])[0], np.zeros(70))
+    assert 56 < log["true"][30:].mean() < log["true"].max() < 60
+    assert abs(np.diff(log["heater"][30:])).mean() < 0.18  # with all of the margin held firmly, over 0.3
 
 
 def test_a_model_with_very_wide_bands_does_not_flee_from_a_limit(model):
