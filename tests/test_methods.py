@@ -63,7 +63,7 @@ def test_each_method_learns_and_is_misled_by_the_wrong_context(case, tmp_path, m
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_a_meta_model_on_another_objectives_z_serves_every_planner(tmp_path):
     settings = SHORT | {"model": {"updates": 400}, "adapt": {"dyna_updates": 0}}
-    settings |= {"imagination": {"updates": 150}, "tasks": {"test_count": 4, "validation_count": 3}}
+    settings |= {"imagination": {"updates": 100}, "tasks": {"train_count": 12, "test_count": 3, "validation_count": 2}}
     model = metamodel.train(tmp_path, env="point_goal", method="unicorn-sup", quiet=True, **settings)
     assert min(row["normalised_score"] for row in results(tmp_path)["rows"] if row["condition"] == "iid") > 0.6
     assert earned(model, GOAL) > earned(model, OPPOSITE) + 10

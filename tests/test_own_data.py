@@ -189,6 +189,7 @@ def test_intervals_hold_on_tasks_that_training_did_not_see():
     sizes = {"updates": 400, "width": 48, "depth": 2, "held_out": 0.25, "probe_updates": 100, "learning_rate": 0.01}
     data = [log(wind, 40) for wind in np.linspace(-1, 1, 10)]
     settings = {"model": sizes, "policy": {"updates": 4}, "tasks": {"validation_count": 10}}
+    settings |= {"adapt": {"correct": False}}
     model = metamodel.train("run", data=data, preset="smoke", quiet=True, **settings)
     inside = []
     for wind in (-0.7, 0.05, 0.6):

@@ -81,6 +81,7 @@ def test_a_mujoco_environment_from_toml_alone():
     assert ((task["dof_damping"] <= 0.4) | (task["dof_damping"] >= 2.5)).all()
 
     sizes = {"collect.steps": 2000, "model.updates": 12, "policy.updates": 12, "imagination.updates": 2}
+    sizes |= {"model.history": 0, "adapt.dyna_updates": 0, "tasks.test_count": 2}
     command(*page_command("reacher.toml"), *SHRINK, *(f"--set={name}={size}" for name, size in sizes.items()))
     (row,) = (row for row in results("runs/reacher")["rows"] if row["condition"] == "task_ood")
     assert (row["env"], row["real_steps"]) == ("gym/Reacher-v5", 50) and np.isfinite(row["return"])

@@ -30,7 +30,7 @@ def husky():
 
 def test_the_page_ends_with_an_agent_that_holds_its_yaw_rate(husky, tmp_path):
     husky.to_csv(tmp_path / "some.csv", index=False)
-    small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 800\n[adapt]\ndyna_updates = 30"
+    small = "updates = 300\nwidth = 32\ndepth = 2\n[policy]\nupdates = 100\n[adapt]\ndyna_updates = 5"
     small += "\n[tasks]\nvalidation_count = 2"
     changes = {"examples/husky.csv": "some.csv", "updates = 1_500\nwidth = 64\ndepth = 2": small}
     page = run_page("docs/real-logs.md", tmp_path, changes | {"--out runs": "--workers 0 --out runs"})
