@@ -29,6 +29,7 @@ OUTLIER = 25.0  # times the median squared error, beyond which a row counts less
 UNLIKE = 0.05  # of the mean variance between training tasks: a new one may differ in ways that none of them does
 DISTRUST = 40.0  # times the part of the network's squared error that the linear model removes
 FITTED_HANDICAP = 2.0  # on its squared error once it is fitted to the context, which the network was not
+BENT = 4.0  # times the residual's squared error, which a linear model of a straight context stays under
 Z_90 = 1.6449
 
 
@@ -108,8 +109,10 @@ def fit_residual(
     scores, missed = left / variance.sqrt(), (error - left).square().mean(0, keepdim=True)
     far = linear + (linear_trust[:, None] * (of_error - of_gap)[: len(linear_trust), :inputs]).sum(0)
     # The network is distrusted if the linear model errs less here, and its share does much of the work.
-    raw, gap = error.square().mean(0) + 1e-12, gap[0] / scale
-    linear_error = torch.minimum((error - gap).square().mean(0), FITTED_HANDICAP * linear_left.square().mean(0))
+    raw, gap, fitted = error.square().mean(0) + 1e-12, gap[0] / scale, linear_left.square().mean(0)
+    is_bent = fitted > BENT * left.square().mean(0)  # a line fitted to a bend says nothing of other places
+    fitted = FITTED_HANDICAP * fitted.masked_fill(is_bent, torch.inf)
+    linear_error = torch.minimum((error - gap).square().mean(0), fitted)
     benefit = torch.minimum(raw - linear_error, (share * gap).square().mean(0, keepdim=True))
     return Residual(
         *region,
