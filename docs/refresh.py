@@ -18,7 +18,7 @@ from metamodel.study.grid import read_study
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGES = ROOT / "results", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TABLE = re.compile(r"(<!-- table: (\S+) (\S+) -->\n).*?(<!-- end -->)", re.S)
-SPREAD = "± is half the 95% interval over runs; where there are only two, both are in brackets."
+SPREAD = "± is half the 95% interval over runs."
 CURVES = "A numbered column is the return after so many episodes of the agent's own."
 HEADLINE = {
     ("cheetah_crippled", "default"): "loses a motor that it never lost in training",
@@ -112,7 +112,8 @@ def _ablations() -> Sheet:
             means = [_mean(shared.rows(condition), "return") for condition in conditions]
             rows.append([group.family, group.variant, str(len(seeds)), *means])
     headers = ["family", "agent", "runs", "iid", "task_ood", "0", "1", "5"]
-    return Sheet("Ablations", headers, 2, rows, f"Return after one episode of context, and without. {CURVES}")
+    note = f"Return after one episode of context, and without; two runs are both given in brackets. {CURVES}"
+    return Sheet("Ablations", headers, 2, rows, note)
 
 
 def _finished_seeds(group: Group) -> list[int]:
