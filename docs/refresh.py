@@ -44,7 +44,7 @@ def groups_of(studies: str) -> list[Group]:
     return [group for some in by_family(groups).values() for group in some]
 
 
-def _mean(runs: list[dict], key: str) -> str:
+def _mean_or_both(runs: list[dict], key: str) -> str:
     """Two runs' interval is 25 standard errors wide, and says less than the runs themselves."""
     if len(runs) != 2 or any(run[key] is None for run in runs):
         return mean_text(runs, key)
@@ -57,7 +57,7 @@ def _headline() -> Sheet:
     for group in groups_of("default"):
         if news := HEADLINE.get((group.env, group.variant)):
             first, second, last = (group.rows(f"few_shot_{played}") for played in (0, 1, 5))
-            figures = [_mean(first, "no_context_return"), *(_mean(x, "return") for x in (first, second, last))]
+            figures = [mean_text(first, "no_context_return"), *(mean_text(x, "return") for x in (first, second, last))]
             rows.append([group.family, news, str(len(last)), *figures, oracle_text(last)])
     headers = ["family", "the new robot", "runs", "not adapting", "episode 1", "episode 2", "episode 6", "oracle"]
     return Sheet(
@@ -74,7 +74,7 @@ def _returns() -> Sheet:
         [
             group.family + f", {group.variant}" * (group.variant != "default"),
             *(condition, str(len(runs := group.rows(condition)))),
-            *(_mean(runs, key) for key in ("return", "no_context_return", "wrong_context_return")),
+            *(mean_text(runs, key) for key in ("return", "no_context_return", "wrong_context_return")),
             oracle_text(runs),
         ]
         for group in groups_of("default")
@@ -90,7 +90,7 @@ def _curves() -> Sheet:
     rows = [
         [
             *(group.family, group.variant, str(len(last := group.rows("few_shot_5")))),
-            *(_mean(group.rows(f"few_shot_{played}"), "return") for played in (0, 1, 2, 5, 10)),
+            *(mean_text(group.rows(f"few_shot_{played}"), "return") for played in (0, 1, 2, 5, 10)),
             oracle_text(last),
         ]
         for group in groups
@@ -109,7 +109,7 @@ def _ablations() -> Sheet:
         for group, by_seed in zip(groups, runs, strict=True):
             shared = replace(group, results=[by_seed[seed] for seed in seeds])
             conditions = "iid", "task_ood", "few_shot_0", "few_shot_1", "few_shot_5"
-            means = [_mean(shared.rows(condition), "return") for condition in conditions]
+            means = [_mean_or_both(shared.rows(condition), "return") for condition in conditions]
             rows.append([group.family, group.variant, str(len(seeds)), *means])
     headers = ["family", "agent", "runs", "iid", "task_ood", "0", "1", "5"]
     note = f"Return after one episode of context, and without; two runs are both given in brackets. {CURVES}"
