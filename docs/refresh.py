@@ -44,14 +44,6 @@ def groups_of(studies: str) -> list[Group]:
     return [group for some in by_family(groups).values() for group in some]
 
 
-def _mean_or_both(runs: list[dict], key: str) -> str:
-    """Two runs' interval is 25 standard errors wide, and says less than the runs themselves."""
-    if len(runs) != 2 or any(run[key] is None for run in runs):
-        return mean_text(runs, key)
-    low, high = sorted(run[key] for run in runs)
-    return f"{(low + high) / 2:.0f} ({low:.0f}, {high:.0f})"
-
-
 def _headline() -> Sheet:
     rows = []
     for group in groups_of("default"):
@@ -109,10 +101,10 @@ def _ablations() -> Sheet:
         for group, by_seed in zip(groups, runs, strict=True):
             shared = replace(group, results=[by_seed[seed] for seed in seeds])
             conditions = "iid", "task_ood", "few_shot_0", "few_shot_1", "few_shot_5"
-            means = [_mean_or_both(shared.rows(condition), "return") for condition in conditions]
+            means = [mean_text(shared.rows(condition), "return") for condition in conditions]
             rows.append([group.family, group.variant, str(len(seeds)), *means])
     headers = ["family", "agent", "runs", "iid", "task_ood", "0", "1", "5"]
-    note = f"Return after one episode of context, and without; two runs are both given in brackets. {CURVES}"
+    note = f"Return after one episode of context, and without. {CURVES} {SPREAD}"
     return Sheet("Ablations", headers, 2, rows, note)
 
 
