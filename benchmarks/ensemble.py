@@ -1,10 +1,12 @@
 """Our ensemble beside mbrl-lib's, both of one size with SiLU, at the hopper's widths and with untrained weights."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import mbrl.models
 import numpy as np
@@ -31,6 +33,13 @@ LARGE = ModelSettings(members=MEMBERS, width=WIDTH, depth=DEPTH)
 PLANS, PARTICLES, HORIZON = 500, 20, 15
 TRAINING_TASKS, TRAINING_ROWS = 16, 16
 PEER = "mbrl-lib"
+
+
+@contextmanager
+def computing_in(dtype: torch.dtype) -> Iterator[None]:
+    """Our hidden layers use `dtype` on any CPU. Left to choose, they may take bfloat16, which the peer never does."""
+    with patch("metamodel.planners.networks.fast_dtype", return_value=dtype):
+        yield
 
 
 def scoring(device: torch.device) -> Figures:

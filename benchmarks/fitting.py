@@ -15,12 +15,13 @@ from metamodel.model.world import WorldModel
 from metamodel.seeds import torch_rng
 from metamodel.train.model import Trainer, unicorn_ss_loss
 
-from .ensemble import PEER, peer_model
+from .ensemble import PEER, computing_in, peer_model
 from .timing import Figure, Figures
 
 EPOCHS, EPOCH_ROWS, BATCH, CHECK_EVERY = 30, 500, 256, 100  # rows of each task, drawn afresh for each epoch
 
 
+@computing_in(torch.float32)
 def fitting(model: MetaModel, dataset: Dataset) -> Figures:
     """Time to the least held-out error that mbrl-lib's trainer reaches in 30 passes over 100,000 rows; one run each"""
     settings, domain, generator = model.config.model, model.world.domain, torch_rng("fitting")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from unittest.mock import patch
 
 import torch
 from mbrl.planning import create_trajectory_optim_agent_for_model
@@ -17,7 +16,7 @@ from metamodel.eval.protocol import trials
 from metamodel.eval.trials import gather, with_context
 from metamodel.meta_model import MetaModel
 
-from .ensemble import PEER, peer_env
+from .ensemble import PEER, computing_in, peer_env
 from .timing import Figures, Mean, beside, in_turn
 
 # mbrl-lib's examples/conf/overrides/pets_hopper.yaml and algorithm/pets.yaml.
@@ -48,6 +47,7 @@ LENT_OPTIMISERS = {
 STEP_ROWS = 2010
 
 
+@computing_in(torch.float32)
 @torch.no_grad()
 def planning(model: MetaModel, dataset: Dataset) -> Figures:
     """One decision of two of our planners, beside PETS on our model with mbrl-lib's settings for its hopper"""
@@ -58,6 +58,7 @@ def planning(model: MetaModel, dataset: Dataset) -> Figures:
     return beside("PETS", in_turn({name: partial(agent.act, obs) for name, agent in agents.items()}, rounds=3))
 
 
+@computing_in(torch.float32)
 @torch.no_grad()
 def stepping(model: MetaModel, dataset: Dataset) -> Figures:
     """`dynamics.step` on 2,010 of the hopper's rows, beside the mean of an ensemble of the same size in mbrl-lib"""
@@ -100,8 +101,7 @@ def precision(model: MetaModel, dataset: Dataset) -> Figures:
     """The same weights in both precisions, in 10 in-range tasks"""
     figures = {}
     for name in ("bfloat16", "float32"):
-        # Forced, so that a CPU without native bfloat16 emulates it.
-        with patch("metamodel.planners.networks.fast_dtype", return_value=getattr(torch, name)):
+        with computing_in(getattr(torch, name)):
             records = with_context(model, trials(dataset, "iid", model.config.seed)[0], ["guided"])
         figures[f"{name}, one-step error"] = Mean.of([record["error"] for record in records])
         figures[f"{name}, guided return"] = Mean.of([record["returns"]["guided"] for record in records])
