@@ -1,5 +1,6 @@
 """A race to one held-out error: our trainer and mbrl-lib's, on the hopper's logs, with ensembles of one size."""
 
+from dataclasses import replace
 from time import perf_counter
 
 import torch
@@ -15,16 +16,16 @@ from metamodel.model.world import WorldModel
 from metamodel.seeds import torch_rng
 from metamodel.train.model import Trainer, unicorn_ss_loss
 
-from .ensemble import PEER, computing_in, peer_model
+from .ensemble import PEER, peer_model
 from .timing import Figure, Figures
 
 EPOCHS, EPOCH_ROWS, BATCH, CHECK_EVERY = 30, 500, 256, 100  # rows of each task, drawn afresh for each epoch
 
 
-@computing_in(torch.float32)
 def fitting(model: MetaModel, dataset: Dataset) -> Figures:
     """Time to the least held-out error that mbrl-lib's trainer reaches in 30 passes over 100,000 rows; one run each"""
-    settings, domain, generator = model.config.model, model.world.domain, torch_rng("fitting")
+    settings = replace(model.config.model, precision="float32")
+    domain, generator = model.world.domain, torch_rng("fitting")
     sampler, tasks = Sampler(dataset.logs, settings.held_out), torch.arange(dataset.logs.task_count)
     held_out = sampler.held_out_rows(tasks, 10 * settings.members, generator)  # mbrl-lib needs a multiple of them
     contexts = sampler.rows(tasks, 128, generator)
