@@ -1,7 +1,7 @@
 """Files as each release wrote them. Never rewrite them: `metamodel/migrations.py` reads them.
 
-`version-1` and `d6a5ea0` are of format version 1, and `0671555` of version 2. `answers.json` has what release 0.2.0
-computed from each model, given no context.
+`version-1` and `d6a5ea0` are of format version 1, `0671555` of version 2, and `fe6c779` of version 3. `answers.json`
+has what each model computed, given no context, and `fe6c779/answers.json` what its plant and its agents did.
 """
 
 import csv
@@ -11,9 +11,11 @@ import re
 import runpy
 import shutil
 import tomllib
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
@@ -29,8 +31,18 @@ from metamodel.storage import read_json, read_metrics
 
 STORED = Path(__file__).parent / "stored"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
+ANSWERS_3 = json.loads((STORED / "fe6c779/answers.json").read_text())
+REWARDS = {
+    "learned-reward": None,
+    "homing": lambda obs, action, next_obs: -next_obs.square().sum(-1),
+    "tracking": lambda obs, action, next_obs, goal: -(next_obs - goal).square().sum(-1),
+}
 # Each release's names in the cache: for its dataset, and for that of the run that was stopped in the collector.
-CACHED = {"d6a5ea0": ("5632afb1c9c6", "5632afb1c9c6"), "0671555": ("b64e8d3225b4", "1444b3bbd2a6")}
+CACHED = {
+    "d6a5ea0": ("5632afb1c9c6", "5632afb1c9c6"),
+    "0671555": ("b64e8d3225b4", "1444b3bbd2a6"),
+    "fe6c779": ("b64e8d3225b4",),
+}
 BRAC = '--method=corro --model-free --set=policy.regulariser=brac --set=evaluation.planners=["policy"]'
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
@@ -80,7 +92,61 @@ def test_a_model_answers_as_it_did_when_given_no_context(run):
     }
 
 
-@pytest.mark.parametrize("run", ANSWERS)
+def assert_predicts(dynamics, recorded):
+    assert np.asarray(dynamics.rollout(**recorded["question"]).mean) == pytest.approx(
+        np.array(recorded["mean"]), abs=0.01
+    )
+
+
+def stored_agent(name):
+    return metamodel.load_agent(STORED / f"fe6c779/agents/{name}.safetensors", REWARDS[name]), ANSWERS_3["agents"][name]
+
+
+def test_a_model_with_history_and_exogenous_inputs_predicts_as_it_did():
+    model, in_context = metamodel.load(STORED / "fe6c779/plant"), ANSWERS_3["plant in context"]
+    assert_predicts(model.condition(), ANSWERS_3["plant"])
+    # Estimators may improve, so the context need only move the prediction the way that it did.
+    alone, then = np.array(ANSWERS_3["plant"]["mean"]), np.array(in_context["mean"])
+    now = np.asarray(model.condition(**in_context["context"]).rollout(**in_context["question"]).mean)
+    assert abs(now - then).max() < abs(alone - then).max() / 2
+
+
+@pytest.mark.parametrize("name", REWARDS)
+def test_an_agent_keeps_its_model_policy_and_experience_and_learns_on(name, tmp_path):
+    agent, recorded = stored_agent(name)
+    question, aim = recorded["question"], recorded["aim"]
+    action = agent.act(obs := question["obs"], **aim)
+    assert (agent.planner, agent.experience.size) == (recorded["planner"], recorded["rows"])
+    assert_predicts(agent.dynamics, recorded)
+    state = agent.dynamics.state(obs, aim.get("exogenous"), question.get("past"))
+    by_policy = agent.policy(*(torch.as_tensor(x) for x in (state, aim.get("goal")) if x is not None))
+    assert by_policy.tolist() == pytest.approx(recorded["policy"], abs=0.01)
+
+    agent.observe(obs, action, None, obs)
+    agent.learn(updates=1)
+    agent.save(tmp_path / "again")
+    assert metamodel.load_agent(tmp_path / "again", REWARDS[name]).experience.size == recorded["rows"] + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "action_name", "places", "beyond"),
+    [("homing", "action[1]", ([0, 0.9], [0, -0.9]), [1.5, 0]), ("tracking", "heater", ([56], [35]), [75])],
+)
+def test_an_agent_keeps_its_limits(name, action_name, places, beyond):
+    """Its reward asks for the largest actions at `places`, and no action brings `beyond` within the limit."""
+    _, recorded = stored_agent(name)
+    (low, high), aim = recorded["limits"][action_name], recorded["aim"]
+    with warnings.catch_warnings(action="ignore", category=metamodel.LimitWarning):
+        actions = [stored_agent(name)[0].act(obs, **aim)[-1] for obs in places]
+    assert (
+        sorted(actions) == pytest.approx([low, high], abs=0.1)
+        and low - 1e-6 <= min(actions) <= max(actions) <= high + 1e-6
+    )
+    with pytest.warns(metamodel.LimitWarning):
+        stored_agent(name)[0].act(beyond, **aim)
+
+
+@pytest.mark.parametrize("run", [*ANSWERS, "fe6c779/plant"])
 def test_a_finished_run_opens_whole(run, tmp_path):
     folder = STORED / run
     metamodel.load(folder).save(tmp_path / "again.safetensors")
@@ -90,7 +156,10 @@ def test_a_finished_run_opens_whole(run, tmp_path):
         assert torch.equal(new[name], old[name]), name
     assert holds(read_json(folder / "results.json"), results(folder))
     lines = (folder / "metrics.jsonl").read_text().splitlines()
-    entries = [json.loads(line.replace('"policy"', '"imagination"')) for line in lines]
+    entries = [*map(json.loads, lines)]
+    for entry in entries:
+        if entry["format_version"] < 3 and entry["stage"] == "policy":
+            entry["stage"] = "imagination"
     assert holds(read_metrics(folder / "metrics.jsonl"), entries)
     settings, now = tomllib.loads((folder / "config.toml").read_text()), asdict(stored_config(folder))
     changed = [text for text in differences(settings, json.loads(json.dumps(now))) if "None there" not in text]
@@ -111,7 +180,7 @@ def test_a_run_is_reported_and_left_as_it_is(enter, run):
     assert contents(run) == before
 
 
-@pytest.mark.parametrize(("release", "run"), [("version-1", "run"), ("0671555", "finished")])
+@pytest.mark.parametrize(("release", "run"), [("version-1", "run"), ("0671555", "finished"), ("fe6c779", "finished")])
 def test_a_dataset_is_trained_on_without_collecting(enter, release, run):
     enter(release)
     before = contents("dataset")
@@ -142,6 +211,8 @@ def test_a_dataset_is_trained_on_without_collecting(enter, release, run):
         ("0671555", "stopped-in-brac", "actor-critic: resuming at 50%", BRAC),
         ("0671555", "stopped-in-validation", "validation: done", ""),
         ("0671555", "stopped-in-evaluation", "evaluation: done", ""),
+        ("fe6c779", "stopped-in-policy", "policy: resuming at 75%", ""),
+        ("fe6c779", "stopped-in-imagination", "imagination: resuming at 75%", ""),
     ],
 )
 def test_an_unfinished_run_finishes_with_the_command_that_began_it(enter, release, folder, said, flags):
