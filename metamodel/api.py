@@ -52,7 +52,7 @@ def train(
     `start` is a finished run to fine-tune, as `--from` is. `settings` are those of a config file, with a dict for a
     section: `env="point_goal", model={"updates": 500}`, or `columns={"obs": [...], "action": [...]}` for tables.
     """
-    from .report.page import try_report
+    from .report.page import report_on
     from .run import pipeline
     from .run.resources import Resources
     from .run.sources import FROM_PYTHON, run_config
@@ -63,5 +63,5 @@ def train(
     folder = checked_path("out", out)
     resources = Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
     pipeline.train(run_config(settings, source), folder, resources, arrays, allow_pickle)
-    try_report(folder)
+    report_on(folder)
     return load(folder, device)

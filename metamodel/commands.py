@@ -17,7 +17,7 @@ from .flags import Collect, Configured, Envs, Evaluate, Report, Study, Train
 from .progress import Progress
 from .report.prediction_tables import prediction_sheets
 from .report.tables import Sheet
-from .report.terminal import print_families, print_results, print_sheets, result_sheets
+from .report.terminal import print_families, print_sheets, result_sheets
 from .run import pipeline
 from .run.folder import stored_config
 from .run.memory import check_memory
@@ -118,7 +118,7 @@ def study(flags: Study) -> None:
 
 
 def report(flags: Report) -> None:
-    from .report.page import write_report
+    from .report.page import report_on
     from .report.study_cells import STUDY_FILE, read_groups
     from .report.study_page import write_study_report
     from .report.study_tables import controls_sheet, missing_sheet, summary_sheet
@@ -126,14 +126,11 @@ def report(flags: Report) -> None:
     if (flags.run / STUDY_FILE).exists():
         groups = read_groups(flags.run)
         print_sheets(summary_sheet(groups), controls_sheet(groups), missing_sheet(groups))
-        with sole_writer(flags.run):
-            print(f"report: {write_study_report(flags.run)}")
+        print(f"report: {report_on(flags.run, write_study_report)}")
         return
     if not (flags.run / pipeline.RESULTS_FILE).exists():
         raise MetamodelError(f"{flags.run} has no {pipeline.RESULTS_FILE}: it is not a finished run or a study")
-    print_results(read_json(flags.run / pipeline.RESULTS_FILE))
-    with sole_writer(flags.run):
-        print(f"report: {write_report(flags.run)}")
+    _show_finished(flags.run)
 
 
 def envs(flags: Envs) -> None:
@@ -141,13 +138,11 @@ def envs(flags: Envs) -> None:
 
 
 def _show_finished(folder: Path, sheets: Sequence[Sheet] = ()) -> None:
-    """Prints `sheets`, or else all the results."""
-    from .report.page import try_report
+    """Prints `sheets`, or else all the results. The page comes last, so that its failure is the last thing said."""
+    from .report.page import report_on
 
-    page = try_report(folder)
     print_sheets(*sheets or result_sheets(read_json(folder / pipeline.RESULTS_FILE)))
-    if page:
-        print(f"report: {page}")
+    print(f"report: {report_on(folder)}")
 
 
 def _data_name(config: Config) -> str:

@@ -6,12 +6,13 @@ To change a format: raise `FORMAT_VERSION`, add a step, and store what the last 
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 from .errors import MetamodelError
 
-FORMAT_VERSION = 3
-RELEASE = "0.3.0"
+FORMAT_VERSION = 4
+RELEASE = "0.4.0"
 
 Content = dict[str, Any]  # of a tensor file: its `tensors` and its `facts`
 
@@ -35,6 +36,16 @@ def migrated(path: Path, kind: str, version: object, content: Content) -> Conten
     except (KeyError, IndexError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise MetamodelError(f"{path} is damaged: it is not {kind} of format version {version} ({error!r})") from error
     return content
+
+
+def is_same_cell(cell: Content, variant: str, asked: Content, could_resume: Callable[[str], bool]) -> bool:
+    """Whether a study's stored cell is the one that is `asked` for now. No step can fill in what earlier releases left
+    unrecorded, as only the study's file has it: the digest of its inputs, and before version 3 most of its settings."""
+    recorded = cell["asked"]
+    if cell.get("asked_in_full", True):
+        return {key: asked[key] for key in asked.keys() & {"inputs"}} | recorded == asked
+    is_alike = cell["variant"] == variant and all(asked.get(key) == recorded[key] for key in recorded)
+    return is_alike and could_resume(cell["run"])
 
 
 # From version 1, release 0.1.0.
@@ -169,6 +180,44 @@ def _study_2(study: Content) -> None:
             row["promised_return"] = None
 
 
+# From version 3, release 0.3.0.
+
+
+def _settings_3(settings: Content) -> None:
+    """Marks the parts that a fingerprint may lack: the digest of collected logs, and that of the user's modules."""
+    if fingerprint := settings.get("data_fingerprint"):
+        has_modules = ":" in settings.get("env", "") + settings.get("method", "")
+        lacks_modules = has_modules and len(fingerprint.rpartition(" ")[2]) in (0, 16)
+        settings["data_fingerprint"] = fingerprint.replace("collected- ", "collected-* ") + "*" * lacks_modules
+
+
+def _model_3(file: Content) -> None:
+    _settings_3(file["facts"]["config"])
+
+
+def _checkpoint_3(file: Content) -> None:
+    """Those of an evaluation or a verdict hold lists of records, one a task."""
+    for records in file["facts"].get("records", file["facts"]).values():
+        for record in records if isinstance(records, list) else ():
+            if isinstance(record, dict) and "coverage_90" in record:
+                record["median_error"] = None
+
+
+def _results_3(results: Content) -> None:
+    """Any lead of the oracle over random actions gave a score, however small it was."""
+    for quality in results["model"].values():
+        quality["median_error"] = None
+    for row in results["rows"]:
+        leads = [a - b for a, b in zip(row["task_oracle_returns"], row["task_random_returns"], strict=True)]
+        if len(leads) > 1 and fmean(leads) <= 2 * stdev(leads) / len(leads) ** 0.5:
+            row |= dict.fromkeys(row.keys() & {"normalised_score", "gap_closed"})
+
+
+def _study_3(study: Content) -> None:
+    for result in study["results"].values():
+        result["measures"]["median_error"] = None
+
+
 STEPS: list[dict[str, Callable[[Content], None]]] = [
     {
         "settings": _settings_1,
@@ -184,5 +233,13 @@ STEPS: list[dict[str, Callable[[Content], None]]] = [
         "metrics": _metrics_2,
         "results": _results_2,
         "a study": _study_2,
+    },
+    {
+        "settings": _settings_3,
+        "a model": _model_3,
+        "an agent": _model_3,
+        "a checkpoint": _checkpoint_3,
+        "results": _results_3,
+        "a study": _study_3,
     },
 ]

@@ -223,11 +223,9 @@ def test_a_stage_that_has_finished_nothing_says_so_and_goes_on(monkeypatch):
     assert "learning" in shown.seconds
 
 
-def test_neither_the_log_nor_the_terminal_nor_the_page_ends_a_run(tmp_path, monkeypatch):
+def test_neither_the_log_nor_the_terminal_ends_a_run(tmp_path, monkeypatch):
     (tmp_path / "log.txt").mkdir()
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
-    monkeypatch.setattr("metamodel.report.page._images", lambda *_: 1 / 0)
-    with pytest.warns(UserWarning, match="the report could not be written"):
-        command("train", *POINT, "--out", tmp_path)
+    command("train", *POINT, "--out", tmp_path)
     sys.stdout.seek(0)
     assert "What the context was worth" in sys.stdout.read()

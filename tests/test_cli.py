@@ -1,15 +1,19 @@
 """Each command, as a user types it."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 import torch
-from small_runs import POINT, SIZE, command, outcome, refusal, results, small_run
+from small_runs import POINT, SIZE, SMALL, command, outcome, refusal, results, small_run
 
 import metamodel
+from metamodel.collect.dataset import Dataset
+from metamodel.config_files import read_table
 from metamodel.data.reading import read_logs
 from metamodel.envs.registry import FAMILIES
+from metamodel.report.terminal import NARROW_TEXT, result_sheets
 from metamodel.storage import read_tensors, sole_writer
 
 CONDITIONS = ("iid", "behavior_ood", "task_ood")
@@ -100,12 +104,46 @@ def test_envs_lists_every_family_with_its_ranges(capsys):
     assert "speed 0 to 2" in text and "speed 2.5 to 3" in text and "no OOD tasks" in text
 
 
-@pytest.mark.draws
-def test_report_writes_the_page_again(run, capsys):
-    (run / "report.html").unlink()
+def test_a_run_whose_report_fails_keeps_its_results_and_ends_with_an_error(run, tmp_path, monkeypatch, capsys):
+    out = tmp_path / "new"
+    with monkeypatch.context() as broken:
+        broken.setattr("metamodel.report.page._images", lambda *_: 1 / 0)
+        for words in (("train", *POINT, "--out", out), ("report", out)):
+            assert "are stored, but their report could not be written (ZeroDivisionError" in refusal(*words)
+            assert "What the context was worth" in capsys.readouterr().out
+        with pytest.raises(metamodel.MetamodelError, match="report could not be written"):
+            metamodel.train(out, env="point_goal", **read_table(SMALL))
+    assert outcome(out) == outcome(run) and not (out / "report.html").exists()
+    assert "Traceback" in (out / "log.txt").read_text()
+    command("report", out)
+    assert (out / "report.html").exists()
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_no_cell_is_cropped_however_narrow_the_output(run, monkeypatch, capsys, is_terminal):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
     command("report", run)
-    assert "point_goal" in (run / "report.html").read_text(encoding="utf-8")
-    assert "task_ood" in capsys.readouterr().out
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    for sheet in result_sheets(results(run)):
+        assert sheet.rows and all(" ".join(row).split() in lines for row in sheet.rows if len(row[0]) <= NARROW_TEXT)
+
+
+def test_there_is_no_score_where_the_oracle_is_no_better_than_random(tmp_path, monkeypatch, capsys):
+    policies = Dataset.policies
+
+    def with_a_lucky_oracle(dataset, name):
+        found = policies(dataset, name)
+        return found | {"oracle": found["random"] + torch.tensor([0.3, -0.1])} if name == "ood" else found
+
+    monkeypatch.setattr(Dataset, "policies", with_a_lucky_oracle)
+    command("train", *POINT, "--out", tmp_path)
+    for row in rows(tmp_path).values():
+        assert row["oracle_return"] > row["random_return"]
+        assert (row["normalised_score"] is None) == (row["tasks"] == "task_ood")
+        assert row["tasks"] != "task_ood" or row.get("gap_closed") is None
+    for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text(encoding="utf-8")):
+        assert re.search("No score in task_ood, few_shot_0: .* did not solve the task", " ".join(text.split()))
 
 
 def test_evaluate_repeats_and_adds_rows(run):

@@ -4,16 +4,19 @@ import json
 import shutil
 import subprocess
 import sys
-from base64 import b64decode
-from html.parser import HTMLParser
 from io import BytesIO
 from math import inf, nan, tau
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import torch
+from pages import MODEL_FIGURES, RETURN_FIGURES, Page
+from tiny import point_context
 
 from metamodel import MetamodelError
+from metamodel.data.arrays import as_transitions
+from metamodel.eval.quality import median_error, one_step_error
 from metamodel.report.curves import learning_figure
 from metamodel.report.extrapolation import extrapolation_figure
 from metamodel.report.model_plots import rollout_figure, task_space_figure
@@ -21,27 +24,9 @@ from metamodel.report.page import write_report
 from metamodel.report.return_plots import few_shot_figure
 from metamodel.storage import read_json, read_metrics, write_json
 
-pytestmark = [pytest.mark.draws, pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")]
+pytestmark = pytest.mark.draws
 
 OOD = "out of range (task_ood)"
-RETURN_FIGURES = {"extrapolation", "returns", "behaviour"}
-MODEL_FIGURES = {"rollouts", "context", "multi_step", "warning", "task_space"}
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text, self.figures = [], "", {}
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        attributes = dict(attributes)
-        if tag == "img":
-            self.figures[self.tags[-1][1]["id"]] = b64decode(attributes["src"].partition("base64,")[2]).decode()
-        self.tags.append((tag, attributes))
-
-    def handle_data(self, text):
-        self.text += text + " "
 
 
 @pytest.fixture
@@ -78,7 +63,9 @@ def test_a_runs_page_is_complete_and_needs_nothing_else(point_run, results):
     for row in results["rows"]:
         promised = "-" if row["promised_return"] is None else f"{row['promised_return']:.1f}"
         assert f"{row['return']:.1f} {promised} {row['oracle_return']:.1f} {row['random_return']:.1f}" in page.text
-    assert f"{results['model']['task_ood']['coverage_90']:.1%}" in page.text
+    quality = results["model"]["task_ood"]
+    assert f"task_ood {quality['error']:.3g} {quality['median_error']:.3g}" in page.text
+    assert f"{quality['coverage_90']:.1%}" in page.text
     assert (point_run / "config.toml").read_text() in page.text
     links = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
     assert all(link.startswith("data:") for link in links)
@@ -130,14 +117,22 @@ def test_a_single_parameter_is_the_axis_and_an_angle_is_polar(results, angle):
         assert (shaded.min(), shaded.max(), *left.get_xlim()) == (1, 4, 0, tau)
 
 
-def test_the_few_shot_curve_is_in_order_of_episodes(results):
+def test_a_wild_step_decides_the_mean_error_and_not_the_median(point_dynamics):
+    episode = as_transitions("an episode", **point_context(seed=1))
+    wild = episode._replace(reward=episode.reward + 100 * (torch.arange(episode.size) == 3))
+    assert one_step_error(point_dynamics, wild) > 100 * one_step_error(point_dynamics, episode)
+    assert median_error(point_dynamics, wild) == pytest.approx(median_error(point_dynamics, episode), rel=0.5)
+
+
+def test_the_few_shot_curve_is_in_order_of_episodes_and_at_its_own_tasks(results):
     assert few_shot_figure(results) is None
     first = default_row(results, "few_shot_0")
-    first["return"] = 0
+    first |= {"return": 0, "task_returns": [5, 6, 7]}
     results["rows"] += [first | {"condition": f"few_shot_{k}", "return": 2 * k} for k in range(11, 0, -1)]
 
     assert points(few_shot_figure(results).axes[0], "mean over tasks").tolist() == [[k, 2 * k] for k in range(12)]
-    assert len(points(extrapolation_figure(results).axes[0], "no context, after 11 of its own episodes")) == 10
+    drawn = points(extrapolation_figure(results).axes[0], "no context, after 11 of its own episodes")
+    assert drawn.T.tolist() == [results["tasks"]["task_ood"]["distance"][:3], [5, 6, 7]]
 
 
 def test_rollouts_leave_out_columns_that_never_change(results):

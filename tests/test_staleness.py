@@ -3,14 +3,16 @@
 import importlib
 import json
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 from metamodel import MetamodelError
 from metamodel.collect.dataset import Dataset
 from metamodel.run.fingerprint import fingerprint
+from metamodel.run.folder import open_run
 from metamodel.run.sources import run_config
 from metamodel.study.grid import read_study
 from metamodel.study.record import Record
@@ -115,8 +117,19 @@ def test_a_module_that_runs_as_it_was_before_an_edit_is_refused():
 
 def test_runs_and_studies_that_recorded_no_helpers_go_on():
     config = run_config({"env": "point_goal", "method": "aim:Aim"})
-    recorded = "8e298873aa574e43"  # by release 0.3.0
-    assert fingerprint(replace(config, data_fingerprint=recorded), None, None) == recorded
+    Path("run").mkdir()
+    stored = asdict(config) | {"format_version": 3, "data_fingerprint": "8e298873aa574e43"}  # of aim.py alone
+    Path("run/config.toml").write_text(tomli_w.dumps(stored))
+
+    def go_on():
+        forget_modules()
+        with open_run(Path("run"), replace(config, data_fingerprint=fingerprint(config, None, None))):
+            pass
+
+    go_on()
+    edit("aim.py")
+    with pytest.raises(MetamodelError, match="the module of aim:Aim has changed"):
+        go_on()
 
     Path("out").mkdir()
     Record(study(), Path("out")).save()

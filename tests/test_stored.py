@@ -37,6 +37,7 @@ REWARDS = {
     "homing": lambda obs, action, next_obs: -next_obs.square().sum(-1),
     "tracking": lambda obs, action, next_obs, goal: -(next_obs - goal).square().sum(-1),
 }
+RELEASES = {"version-1": "0.1.0", "d6a5ea0": "0.1.0", "0671555": "0.2.0", "fe6c779": "0.3.0"}
 # Each release's names in the cache: for its dataset, and for that of the run that was stopped in the collector.
 CACHED = {
     "d6a5ea0": ("5632afb1c9c6", "5632afb1c9c6"),
@@ -154,7 +155,10 @@ def test_a_finished_run_opens_whole(run, tmp_path):
     # The policy is known by its answers, and predictions are no longer kept within bounds.
     for name in (name for name in old if not re.search(r"^prior\.|^policy\.|domain.obs_(low|high)", name)):
         assert torch.equal(new[name], old[name]), name
-    assert holds(read_json(folder / "results.json"), results(folder))
+    expected = results(folder)
+    for row in expected["rows"] if run.startswith("version-1") else ():  # whose oracles are no better than random
+        row["normalised_score"] = None
+    assert holds(read_json(folder / "results.json"), expected)
     lines = (folder / "metrics.jsonl").read_text().splitlines()
     entries = [*map(json.loads, lines)]
     for entry in entries:
@@ -169,14 +173,14 @@ def test_a_finished_run_opens_whole(run, tmp_path):
 
 
 @pytest.mark.draws
-@pytest.mark.parametrize("run", ["version-1/run", "version-1/model-free run", "0671555/table"])
+@pytest.mark.parametrize("run", ["version-1/run", "version-1/model-free run", "0671555/table", "fe6c779/finished"])
 def test_a_run_is_reported_and_left_as_it_is(enter, run):
     release, run = run.split("/")
     enter(release)
     before = contents(run)
     command("report", run)
     page = Path(run, "report.html").read_text(encoding="utf-8")
-    assert "data:image/svg" in page and f"metamodel 0.{1 if release == 'version-1' else 2}.0" in page
+    assert "data:image/svg" in page and f"metamodel {RELEASES[release]}" in page
     assert contents(run) == before
 
 
@@ -184,7 +188,8 @@ def test_a_run_is_reported_and_left_as_it_is(enter, run):
 def test_a_dataset_is_trained_on_without_collecting(enter, release, run):
     enter(release)
     before = contents("dataset")
-    command("train", "--data", "dataset", "--config", f"{run}/config.toml", "--workers", 0, "--out", "new")
+    brief = [f"--set={name}=2" for name in ("model.probe_updates", "model.updates", "policy.updates")]
+    command("train", "--data", "dataset", "--config", f"{run}/config.toml", *brief, "--workers", 0, "--out", "new")
     assert "data: reusing" in Path("new/log.txt").read_text()
     old, new = (results(folder)["rows"][0] for folder in (run, "new"))
     assert (new["oracle_return"], new["task_random_returns"]) == (old["oracle_return"], old["task_random_returns"])
@@ -239,8 +244,8 @@ def test_a_finished_run_is_not_trained_again_and_refuses_other_settings(enter, r
     assert contents("finished") == before
 
 
-@pytest.mark.parametrize(("release", "number"), [("d6a5ea0", "0.1.0"), ("0671555", "0.2.0")])
-def test_a_study_keeps_its_runs_and_says_which_release_made_each(enter, release, number):
+@pytest.mark.parametrize("release", ["d6a5ea0", "0671555"])
+def test_a_study_keeps_its_runs_and_says_which_release_made_each(enter, release):
     enter(release)
     before, study = read_study_file(Path("study")), Path("study.toml")
     study.write_text("seed = [0, 1]\n" + study.read_text().partition("\n")[2])
@@ -249,7 +254,7 @@ def test_a_study_keeps_its_runs_and_says_which_release_made_each(enter, release,
     assert [cell["run"] for cell in after["cells"]][: len(before["cells"])] == [c["run"] for c in before["cells"]]
     assert holds(after["results"], before["results"]) and len(after["results"]) == 2
     with Path("study/tables/releases.csv").open(newline="") as file:
-        assert [row["release"] for row in csv.DictReader(file)] == [number, RELEASE]
+        assert [row["release"] for row in csv.DictReader(file)] == [RELEASES[release], RELEASE]
 
 
 def test_an_edited_study_does_not_take_an_old_run_for_its_own(enter, capsys):

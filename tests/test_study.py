@@ -16,7 +16,7 @@ from metamodel.errors import MetamodelError
 from metamodel.report.statistics import interquartile_mean, mean_over_seeds, probability_of_improvement
 from metamodel.report.study_cells import Group
 from metamodel.report.study_plots import curves_figure, learning_figure
-from metamodel.report.study_tables import learning_sheet
+from metamodel.report.study_tables import learning_sheet, statistics_sheet
 from metamodel.study import running
 from metamodel.study.grid import read_study
 from metamodel.study.source import source_version
@@ -194,8 +194,24 @@ def test_a_curve_puts_each_runs_returns_at_its_own_tasks():
 def test_a_learning_curve_counts_the_runs_that_have_one():
     def result(*returns):
         rows = [{"condition": f"few_shot_{played}", "return": value} for played, value in enumerate(returns)]
-        return {"rows": [row | {"default": True, "oracle_return": 90} for row in rows]}
+        return {
+            "rows": [
+                row | {"default": True, "oracle_return": 90, "task_returns": [0]}
+                for row in [*rows, {"condition": "iid"}]
+            ]
+        }
 
     group = Group("point_goal", "ood", "ours", results=[result(20, 50), result(40, 50), result()])
     assert learning_sheet([group]).rows == [["point_goal", "ours", "2", "30 ± 127", "50 ± 0", "90"]]
     assert learning_figure([group]).axes[0].lines[0].get_xydata().tolist() == [[0, 30], [1, 50]]
+
+
+def test_variants_whose_curves_have_fewer_tasks_are_compared_on_those_and_say_so():
+    def group(variant, *played):
+        rows = [{"condition": "iid", "task_returns": [0] * 4}, {"condition": "few_shot_0", "task_returns": played}]
+        result = {"rows": [row | {"default": True, "return": 0} for row in rows], "axis": {}, "oracles": {}}
+        return Group("point_goal", "ood", variant, results=[result])
+
+    sheet = statistics_sheet([group("ours", 5, 5), group("theirs", 1, 1, 9, 9)])
+    assert sheet.rows[-1][sheet.headers.index("P")] == "1.00"
+    assert "In point_goal (ours), the agent with no context given plays only 2 of 4 tasks" in sheet.note

@@ -21,12 +21,22 @@ BAND_STARTS = 8
 
 
 def one_step_error(dynamics: TaskDynamics, episode: Transitions) -> float:
+    return step_errors(dynamics, episode).mean().item()
+
+
+def median_error(dynamics: TaskDynamics, episode: Transitions) -> float:
+    """Of a typical step. A few wild ones, such as a robot's impacts, can decide the mean."""
+    return step_errors(dynamics, episode).median().item()
+
+
+def step_errors(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
+    """[rows]"""
     domain, step = dynamics.world.domain, dynamics.step(episode.obs, episode.action)
     errors = (
         domain.observed(step.next_obs - episode.next_obs) / domain.change.std,
         (step.reward - episode.reward)[:, None] / domain.reward.std,
     )
-    return torch.cat(errors, dim=-1).square().mean().item()
+    return torch.cat(errors, dim=-1).square().mean(-1)
 
 
 def standard_scores(dynamics: TaskDynamics, episode: Transitions) -> Tensor:

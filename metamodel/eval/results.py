@@ -1,7 +1,7 @@
 """Assemble `results.json` from the records of each condition."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -78,14 +78,20 @@ def controls(returns: Sequence[float], oracle: Sequence[float], records: Sequenc
     if "no_context_return" not in records[0]:
         return {}
     without = np.array([record["no_context_return"] for record in records])
-    (gain, gain_se), (gap, gap_se) = (paired_difference(np.array(each), without) for each in (returns, oracle))
+    (gain, gain_se), gap = paired_difference(np.array(returns), without), clear_lead(oracle, without.tolist())
     return {
         "no_context_return": fmean(without),
         "wrong_context_return": fmean(record["wrong_context_return"] for record in records),
         "context_gain": gain,
         "context_gain_se": gain_se,
-        "gap_closed": gain / gap if abs(gap) > 2 * gap_se else None,
+        "gap_closed": gain / gap if gap else None,
     }
+
+
+def clear_lead(oracle: Sequence[float], other: Sequence[float]) -> float | None:
+    """The oracle's mean lead over tasks, if that is above two standard errors. A smaller one is no unit for a score."""
+    lead, error = paired_difference(np.array(oracle), np.array(other))
+    return lead if lead > 2 * error else None
 
 
 def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
@@ -113,8 +119,12 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
     def row(
         condition: str, tasks_of: str, planner: str, returns: list[float], real_steps: list[int], promised: list
     ) -> dict:
-        oracle, random = (references[task_set(tasks_of)][key][: len(returns)].tolist() for key in ("oracle", "random"))
-        span = fmean(oracle) - fmean(random)
+        of_all = [references[task_set(tasks_of)][key].tolist() for key in ("oracle", "random")]
+        oracle, random = (each[: len(returns)] for each in of_all)
+        span = clear_lead(oracle, random) if clear_lead(*of_all) else None
+        worth = controls(returns, oracle, records[tasks_of][: len(returns)]) if planner == model.default_planner else {}
+        if worth and not span:
+            worth["gap_closed"] = None
         return {
             "env": config.env,
             "method": config.method,
@@ -126,14 +136,14 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
             "promised_return": None if None in promised or planner == "mpc" else fmean(promised),
             "oracle_return": fmean(oracle),
             "random_return": fmean(random),
-            "normalised_score": (fmean(returns) - fmean(random)) / span if span > 0 else None,
+            "normalised_score": (fmean(returns) - fmean(random)) / span if span else None,
             "real_steps": fmean(real_steps),
             "context": next(text for name, text in CONTEXTS.items() if condition.startswith(name)),
             "tasks": tasks_of,
             "task_returns": returns,
             "task_oracle_returns": oracle,
             "task_random_returns": random,
-        } | (controls(returns, oracle, records[tasks_of][: len(returns)]) if planner == model.default_planner else {})
+        } | worth
 
     conditions = conditions_of(dataset)
     rows = [
@@ -162,9 +172,11 @@ def _model_quality(records: Sequence[Record]) -> dict[str, Any]:
         return fmean(known) if known else None
 
     curves = [record["context_errors"] for record in records if record["context_errors"]]
+    medians = [record["median_error"] for record in records]
     typical = sorted(records, key=lambda record: record["error"])[len(records) // 2]
     return {
         **{key: mean([record[key] for record in records]) for key in ("error", "wrong_context_error", "coverage_90")},
+        "median_error": None if None in medians else median(medians),
         "multi_step_errors": {
             str(horizon): mean([record["multi_step_errors"][index] for record in records])
             for index, horizon in enumerate(HORIZONS)

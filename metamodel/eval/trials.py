@@ -198,6 +198,7 @@ def model_records(
                 "coordinates": estimate.unmirrored.tolist(),
                 **{f"novelty_{name}": value for name, value in estimate.novelty._asdict().items()},
                 "error": quality.one_step_error(dynamics, probe),
+                "median_error": quality.median_error(dynamics, probe),
                 "wrong_context_error": quality.one_step_error(model.dynamics([other]), probe) if other else None,
                 "context_errors": _context_errors(model, context, probe) if context else {},
                 "multi_step_errors": quality.multi_step_errors(dynamics, probe),

@@ -42,6 +42,10 @@ class TaskAxis(NamedTuple):
     train: Intervals
     ood: Intervals
 
+    def of(self, row: Results) -> np.ndarray:
+        """The places of a row's tasks, which may be only the first few of their set."""
+        return self.places[row["tasks"]][: len(row["task_returns"])]
+
 
 def task_axis(results: Results) -> TaskAxis:
     """The parameter itself where one number tells in-range from OOD tasks; otherwise the distance."""
@@ -69,10 +73,10 @@ def extrapolation_figure(results: Results) -> Figure | None:
 
     _references(left, axis, [row for name, row in rows.items() if name != "behavior_ood"])
     for name, row in rows.items():
-        dots(left, axis.places[name], floats(row["task_returns"]), looks(axis.places)[name])
+        dots(left, axis.of(row), floats(row["task_returns"]), looks(axis.places)[name])
     if len(played := few_shot_rows(results)) > 1:
         look = Look(f"no context, after {len(played) - 1} of its own episodes", PURPLE, "^")
-        dots(left, axis.places[played[-1]["tasks"]], floats(played[-1]["task_returns"]), look)
+        dots(left, axis.of(played[-1]), floats(played[-1]["task_returns"]), look)
     for right in axes[1:]:
         for name, places in axis.places.items():
             dots(right, places, floats(results["tasks"][name]["error"]), looks(axis.places)[name])
@@ -111,7 +115,7 @@ def shade_training(ax: Any, axis: TaskAxis) -> None:
 
 
 def _references(ax: Axes, axis: TaskAxis, rows: Sequence[Results]) -> None:
-    x = np.concatenate([axis.places[row["condition"]] for row in rows])
+    x = np.concatenate([axis.of(row) for row in rows])
     agent, oracle, random = (
         np.concatenate([floats(row[key]) for row in rows])
         for key in ("task_returns", "task_oracle_returns", "task_random_returns")

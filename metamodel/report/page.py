@@ -1,7 +1,7 @@
 """A run as one HTML page that needs no other file and no network."""
 
-import warnings
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..config import Config
 from ..config_files import overlay, read_table
+from ..errors import MetamodelError
+from ..progress import Progress
 from ..storage import read_json, read_metrics, sole_writer, write_text
 from .curves import Metrics, learning_figure
 from .drawing import Results, data_uri
@@ -24,7 +26,7 @@ from .model_plots import (
 from .prediction_plots import errors_figure, paths_figure
 from .prediction_tables import column_sheet, horizon_sheet, title
 from .return_plots import few_shot_figure, returns_figure, shown_rows
-from .tables import controls_sheet, model_sheet, number, ranges_text, representation_sheet, returns_sheet
+from .tables import controls_sheet, model_sheet, number, ranges_text, representation_sheet, returns_sheet, unsolved_note
 
 REPORT_FILE = "report.html"
 
@@ -52,17 +54,22 @@ def write_report(folder: Path) -> Path:
         facts=_facts(results, metrics, settings),
         config=config.read_text(encoding="utf-8") if config.exists() else "",
         number=number,
+        unsolved=unsolved_note(results["rows"]),
     )
 
 
-def try_report(folder: Path) -> Path | None:
-    """For a run that has just finished. Its results are stored, so a page that cannot be made does not fail it."""
+def report_on(folder: Path, write: Callable[[Path], Path] = write_report) -> Path:
+    """Writes the page of a finished run or study. Any failure is one line that says the results are safe."""
     with sole_writer(folder):
         try:
-            return write_report(folder)
+            return write(folder)
         except Exception as error:
-            warnings.warn(f"the report could not be written ({error!r}); try `metamodel report {folder}`", stacklevel=2)
-            return None
+            Progress(folder / "log.txt").say(traceback.format_exc(), on_screen=False)
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            raise MetamodelError(
+                f"the results in {folder} are stored, but their report could not be written ({cause}); "
+                "log.txt there has the traceback"
+            ) from error
 
 
 def write_page(folder: Path, template: str, **values: Any) -> Path:

@@ -64,6 +64,7 @@ def few_shot_figure(results: Results) -> Figure | None:
     ax.axhline(floats([first["oracle_return"]])[0], label="oracle", **ORACLE)
     ax.axhline(floats([first["random_return"]])[0], label="random actions", **RANDOM)
     ax.locator_params(axis="x", integer=True, nbins=10)
-    label(ax, f"{first['tasks']} tasks ({first['planner']})", "real episodes played before", "return")
+    title = f"{first['tasks']}, {len(first['task_returns'])} of its tasks ({first['planner']})"
+    label(ax, title, "real episodes played before", "return")
     legend(figure, columns=3)
     return figure

@@ -40,8 +40,8 @@ class Group:
         return [row for row in rows if (row["planner"] == planner if planner else row["default"])]
 
     def task_returns(self, condition: str) -> np.ndarray:
-        """[seeds, tasks]"""
-        return np.array([row["task_returns"] for row in self.rows(condition)])
+        """[seeds, tasks] in the tasks that every seed played, which may be only the first few of their set."""
+        return np.array([*zip(*(row["task_returns"] for row in self.rows(condition)), strict=False)]).T
 
     def same_tasks(self, other: "Group") -> np.ndarray:
         """[seeds, the other's seeds] whether two runs were tested on the same tasks."""

@@ -9,11 +9,12 @@ from typing import Any
 
 from .statistics import Estimate, interquartile_mean, mean_over_seeds, probability_of_improvement
 from .study_cells import Group, by_family
-from .tables import CONTROLS, CONTROLS_NOTE, Sheet, number, verdict
+from .tables import CONTROLS, CONTROLS_NOTE, Sheet, number, unsolved_note, verdict
 
 INTERVALS = "Mean over training seeds ± half its 95% interval (Student's t)."
 MEASURES = {
     "error": "1-step error",
+    "median_error": "median",
     "wrong_context_error": "wrong context",
     "coverage_90": "in 90% interval",
     "warning_auroc": "warning AUROC",
@@ -35,7 +36,7 @@ def summary_sheet(groups: list[Group]) -> Sheet:
         note += " another simulator version and on other data."
     if any(name.startswith("few_shot") for name in conditions):
         note += " few_shot_K: the hardest tasks with no context given, after K episodes of the agent's own."
-    return Sheet("Returns", headers, 2, rows, note)
+    return Sheet("Returns", headers, 2, rows, note + _fewer_tasks(groups))
 
 
 def learning_sheet(groups: list[Group]) -> Sheet:
@@ -51,7 +52,7 @@ def learning_sheet(groups: list[Group]) -> Sheet:
     ]
     headers = ["family", "variant", "seeds", *(name.removeprefix("few_shot_") for name in episodes), "oracle"]
     note = f"Return in the hardest tasks with no context given, after so many episodes of the agent's own. {INTERVALS}"
-    return Sheet("Learning curves", headers, 2, rows, note)
+    return Sheet("Learning curves", headers, 2, rows, note + _fewer_tasks(curves))
 
 
 def controls_sheet(groups: list[Group]) -> Sheet:
@@ -86,6 +87,10 @@ def scores_sheet(groups: list[Group]) -> Sheet:
         for group in groups
     ]
     note = f"(return - random) / (oracle - random). {INTERVALS} The oracle's return is in range / in each test range."
+    note += _fewer_tasks(groups)
+    for family, some in by_family(groups).items():
+        if unsolved := unsolved_note(row for group in some for name in conditions for row in group.rows(name)):
+            note += f" {family}: {unsolved}"
     return Sheet("Normalised scores", ["family", "variant", "seeds", *conditions, "oracle"], 2, rows, note)
 
 
@@ -117,7 +122,8 @@ def measures_sheet(groups: list[Group]) -> Sheet:
         ]
         for group in groups
     ]
-    note = f"On in-range test tasks; the probe's contexts come from other tasks' policies. {INTERVALS}"
+    note = "On in-range test tasks. Median: the error of a typical step. The probe's contexts come from other tasks'"
+    note += f" policies. {INTERVALS}"
     return Sheet("Models and representations", ["family", "variant", "seeds", *MEASURES.values()], 2, rows, note)
 
 
@@ -127,7 +133,9 @@ def statistics_sheet(groups: list[Group]) -> Sheet:
         for condition in group.conditions:
             returns, first, chance = group.task_returns(condition), families[group.family][0], ["-"] * 3
             if group is not first and condition in first.conditions and (same := first.same_tasks(group)).any():
-                chance = _columns(probability_of_improvement(first.task_returns(condition), returns, same), ".2f")
+                firsts = first.task_returns(condition)
+                both = slice(min(firsts.shape[1], returns.shape[1]))
+                chance = _columns(probability_of_improvement(firsts[:, both], returns[:, both], same), ".2f")
             mean = mean_over_seeds([row["return"] for row in group.rows(condition)])
             columns = *_columns(mean, ".1f"), *_columns(interquartile_mean(returns), ".1f"), *chance
             rows.append([group.family, group.variant, condition, _seeds(group), *columns])
@@ -137,7 +145,9 @@ def statistics_sheet(groups: list[Group]) -> Sheet:
         "probability of improvement, that the family's first variant beats this one in a random task. Its interval is "
         "a bootstrap over seeds, which is too narrow when they are few; or Student's, where runs have their own tasks."
     )
-    return Sheet("Statistics", ["family", "variant", "condition", "seeds", *headers], 3, rows, note)
+    return Sheet(
+        "Statistics", ["family", "variant", "condition", "seeds", *headers], 3, rows, note + _fewer_tasks(groups)
+    )
 
 
 def missing_sheet(groups: list[Group]) -> Sheet:
@@ -177,6 +187,21 @@ def _summarised_conditions(groups: list[Group]) -> list[str]:
     given = [name for group in groups for name in group.conditions if name not in group.episodes]
     played = [name for group in groups for name in group.episodes[:1] + group.episodes[-1:]]
     return list(dict.fromkeys(given + played))
+
+
+def _fewer_tasks(groups: list[Group]) -> str:
+    """A sentence for each family whose few-shot rows are not over all of its test tasks."""
+    said = []
+    for family, some in by_family([group for group in groups if group.episodes]).items():
+        shares: dict[str, list[str]] = {}
+        for group in some:
+            played, tested = (group.task_returns(name).shape[1] for name in (group.episodes[0], "iid"))
+            if played < tested:
+                shares.setdefault(f"{played} of {tested}", []).append(group.variant)
+        for share, variants in shares.items():
+            which = "" if len(variants) == len(some) else f" ({'; '.join(variants)})"
+            said.append(f" In {family}{which}, the agent with no context given plays only {share} tasks.")
+    return "".join(said)
 
 
 def _tally(names: list[str]) -> str:

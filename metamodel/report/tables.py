@@ -1,6 +1,6 @@
 """A run's results as tables of text, for the terminal and the page alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 CONTROLS = ("no_context_return", "wrong_context_return", "context_gain", "context_gain_se", "gap_closed")
@@ -24,21 +24,34 @@ def returns_sheet(results: Mapping[str, Any]) -> Sheet:
         [
             row["condition"],
             row["planner"] + " *" * row["default"],
+            str(len(row["task_returns"])),
             *(number(row[key], ".1f") for key in ("return", "promised_return", "oracle_return", "random_return")),
             number(row["normalised_score"], ".2f"),
             number(row["real_steps"], ".0f"),
         ]
         for row in results["rows"]
     ]
-    note = "* the default planner. Score = (return - random) / (oracle - random)."
+    note = f"{unsolved_note(results['rows'])} * the default planner. Score = (return - random) / (oracle - random)."
+    note += " Each row's figures are means over its own tasks, so compare rows with as many."
     note += " Promised: what the model expected of the policy, which is far more where that exploits its errors."
     note += " Real steps: taken in the task beforehand."
     if few_shot := [row for row in results["rows"] if row["condition"].startswith("few_shot")]:
-        note += f" few_shot_K: {few_shot[0]['tasks']} tasks with no context given, after K episodes of its own."
+        note += f" few_shot_K: the first {len(few_shot[0]['task_returns'])} of the {few_shot[0]['tasks']} tasks,"
+        note += " with no context given, after K episodes of its own."
     if rows and not any(row["condition"].startswith("task_ood") for row in results["rows"]):
         note += " This split has no OOD tasks."
-    headers = ["condition", "planner", "return", "promised", "oracle", "random", "score", "real steps"]
-    return Sheet(f"Returns: {results['env']}, seed {results['seed']}", headers, 2, rows, note)
+    headers = ["condition", "planner", "tasks", "return", "promised", "oracle", "random", "score", "real steps"]
+    return Sheet(f"Returns: {results['env']}, seed {results['seed']}", headers, 2, rows, note.lstrip())
+
+
+def unsolved_note(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Why some of these rows have no score; empty if all have one."""
+    if names := dict.fromkeys(row["condition"] for row in rows if row["normalised_score"] is None):
+        return (
+            f"No score in {', '.join(names)}: the oracle is not measurably better than random actions there, "
+            "so the collector did not solve the task."
+        )
+    return ""
 
 
 def controls_sheet(results: Mapping[str, Any]) -> Sheet:
@@ -71,7 +84,7 @@ def model_sheet(results: Mapping[str, Any]) -> Sheet:
     rows = [
         [
             condition,
-            *(number(quality[key], ".3g") for key in ("error", "wrong_context_error")),
+            *(number(quality[key], ".3g") for key in ("error", "median_error", "wrong_context_error")),
             *(number(quality["multi_step_errors"][horizon], ".3g") for horizon in ("5", "20")),
             number(quality["coverage_90"], ".1%"),
         ]
@@ -80,11 +93,12 @@ def model_sheet(results: Mapping[str, Any]) -> Sheet:
     predicted = "the observation's change" + " and the reward" * results["has_rewards"]
     note = (
         f"Mean squared errors on an episode other than the context. One step: of {predicted}, where predicting "
-        "the average scores about 1. More steps: of the observation, over its variance."
+        "the average scores about 1. Median: of a single step, which a few wild steps cannot move as they do the mean. "
+        "More steps: of the observation, over its variance."
     )
     if results["warning_auroc"] is not None:
         note += f" The warning tells OOD from in-range tasks with AUROC {results['warning_auroc']:.2f}."
-    headers = ["condition", "1 step", "wrong context", "5 steps", "20 steps", "in 90% interval"]
+    headers = ["condition", "1 step", "median", "wrong context", "5 steps", "20 steps", "in 90% interval"]
     return Sheet("Model", headers, 1, rows, note)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 
 from ..envs import Split
@@ -12,9 +13,7 @@ from ..envs.registry import FAMILIES, find_family
 from .prediction_tables import prediction_sheets
 from .tables import Sheet, controls_sheet, model_sheet, ranges_text, representation_sheet, returns_sheet
 
-
-def print_results(results: Mapping[str, Any]) -> None:
-    print_sheets(*result_sheets(results))
+NARROW_TEXT = 24  # characters
 
 
 def result_sheets(results: Mapping[str, Any]) -> list[Sheet]:
@@ -23,10 +22,13 @@ def result_sheets(results: Mapping[str, Any]) -> list[Sheet]:
 
 
 def print_sheets(*sheets: Sheet) -> None:
-    console = _console()
+    """Whole, however narrow the output is: rich would crop a table to its console."""
+    console, boundless = _console(), _console(width=1_000_000)
     for sheet in sheets:
         if sheet.rows:
-            console.print(_table(sheet), sheet.note, "", sep="\n")
+            is_narrow = console.is_terminal and boundless.measure(_table(sheet)).maximum > console.width
+            boundless.print(_table(sheet, is_narrow))
+            console.print(sheet.note, "", sep="\n")
 
 
 def print_families() -> None:
@@ -55,17 +57,25 @@ def _ranges(split: Split) -> str:
     return f"trains on {ranges_text(split.train)}{ood}"
 
 
-def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+def _console(width: int | None = None) -> Console:
+    return Console(width=width, markup=False, highlight=False, emoji=False)
 
 
-def _table(sheet: Sheet) -> Table:
-    table = Table(title=sheet.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+def _table(sheet: Sheet, is_narrow: bool = False) -> Table:
+    """In a narrow one, headers and long texts run over several lines. Numbers never do."""
+    table = Table(
+        title=sheet.title,
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        padding=(0, 0, 0, 1),
+        pad_edge=False,
+        show_edge=False,
+    )
     for index, header in enumerate(sheet.headers):
-        is_number, widest = index >= sheet.text_columns, max(len(row[index]) for row in sheet.rows)
-        # In a narrow terminal, headers and long texts give way first.
-        least = widest if is_number or widest < 20 else None
-        table.add_column(header, justify="right" if is_number else "left", overflow="fold", min_width=least)
+        is_number, widest = index >= sheet.text_columns, max(cell_len(row[index]) for row in sheet.rows)
+        least = max([widest if is_number else min(widest, NARROW_TEXT), *map(cell_len, header.split())])
+        justify: JustifyMethod = "right" if is_number else "left"
+        table.add_column(header, justify=justify, overflow="fold", max_width=least if is_narrow else None)
     for row in sheet.rows:
         table.add_row(*row)
     return table

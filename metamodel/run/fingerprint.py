@@ -1,4 +1,7 @@
-"""What a run depends on besides its settings, so that it never goes on after that has changed."""
+"""What a run depends on besides its settings, so that it never goes on after that has changed.
+
+A stored fingerprint is matched as a pattern, in which `*` stands for a part that is not known.
+"""
 
 import hashlib
 import inspect
@@ -12,7 +15,8 @@ from ..data.logs import Logs
 from ..envs.registry import named_modules
 from ..meta_model import MetaModel
 from ..workers.users_code import code_digest
-from .folder import COLLECTED
+
+COLLECTED = "collected-"  # starts the fingerprint of a folder that `collect` wrote
 
 
 def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, start: MetaModel | None = None) -> str:
@@ -27,16 +31,15 @@ def fingerprint(config: Config, logs: Logs | None, dataset: Dataset | None, star
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
-    collected = collected_fingerprint(Path(config.data)) if is_collected(config.data) else ""
-    without_helpers, stored = digest.hexdigest()[:16] if parts else "", config.data_fingerprint
-    if stored and stored.rpartition(" ")[2] == without_helpers:  # all that an earlier release recorded
-        return collected + without_helpers
-    return collected + without_helpers + code_digest(*named_modules(config.env, config.method))
+    collected = collected_fingerprint(Path(config.data)) + " " if is_collected(config.data) else ""
+    return (
+        collected + (digest.hexdigest()[:16] if parts else "") + code_digest(*named_modules(config.env, config.method))
+    )
 
 
 def collected_fingerprint(data: Path) -> str:
     with (data / LOGS_FILE).open("rb") as file:
-        return COLLECTED + hashlib.file_digest(file, "sha256").hexdigest()[:16] + " "
+        return COLLECTED + hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def is_collected(data: str) -> bool:

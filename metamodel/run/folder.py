@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from fnmatch import fnmatchcase
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -20,7 +21,6 @@ from .tensorboard import Curves
 
 METRICS_FILE = "metrics.jsonl"
 IDENTITY = ("env", "data", "start", "split", "method", "model_free", "quality", "preset", "seed")  # asked for or not
-COLLECTED = "collected-"  # starts the fingerprint of a folder that `collect` wrote
 
 
 class Run:
@@ -136,12 +136,11 @@ def resumed(folder: Path, config: Config) -> Config:
 
 
 def _as_moved(stored: Config, asked: Config) -> Config:
-    """Data is known by its fingerprint, wherever it lies. That of collected logs may be given by its start alone."""
+    """Data, and the run that is gone on from, are known by their fingerprint, wherever they lie."""
     stored = replace(stored, asked=asked.asked)
-    if stored.start and asked.start:  # the fingerprint covers that run's model too
+    if stored.start and asked.start:
         stored = replace(stored, start=asked.start)
-    if not (stored.data and asked.data):
-        return stored
-    (logs, _, rest), (their_logs, _, their_rest) = (each.data_fingerprint.partition(" ") for each in (stored, asked))
-    is_same = logs.startswith(COLLECTED) and their_logs.startswith(logs) and rest == their_rest
-    return replace(stored, data=asked.data, data_fingerprint=(asked if is_same else stored).data_fingerprint)
+    if stored.data and asked.data:
+        stored = replace(stored, data=asked.data)
+    is_same = fnmatchcase(asked.data_fingerprint, stored.data_fingerprint)
+    return replace(stored, data_fingerprint=asked.data_fingerprint) if is_same else stored

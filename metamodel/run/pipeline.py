@@ -17,8 +17,8 @@ from ..data.history import Layout
 from ..errors import MetamodelError
 from ..eval.protocol import evaluate, task_set
 from ..eval.results import Results, assemble, merge_rows
-from ..meta_model import MODEL_FILE, MetaModel
-from ..methods.model_free import Trained, load_trained
+from ..meta_model import MODEL_FILE
+from ..methods.model_free import load_trained
 from ..methods.registry import find_objective
 from ..planners.checks import usable_device
 from ..storage import read_json, write_json
@@ -26,14 +26,13 @@ from ..train.history import check_history
 from ..train.stages import duration_text, learning_seconds
 from .fingerprint import fingerprint
 from .folder import Run, open_run, resumed, stored_config
-from .held_out import hold_out
 from .memory import check_memory
 from .resources import Resources
-from .sources import InMemory, OwnLogs, open_dataset, own_logs, read_new
+from .sources import InMemory, open_dataset, own_logs, read_new
 from .start import check_fits, load_model, starting_model
 from .tensorboard import require_tensorboard
 from .training import trained
-from .verdict import predictions, verdict_on
+from .verdict import NO_VERDICT, predictions
 
 RESULTS_FILE = "results.json"
 
@@ -85,20 +84,12 @@ def train(
         if dataset:
             results = assemble(model, dataset, evaluate(run, model, dataset, workers, config.evaluation.planners))
         else:
-            verdict = run.restore("verdict")[1] or _late_verdict(run, model, own)
+            verdict = run.restore("verdict")[1] or NO_VERDICT
             results = assemble(model, None, verdict["records"]) | {"predictions": verdict["predictions"]}
         results |= {"seconds": run.progress.seconds, "warnings": doubts}
         write_json(folder / RESULTS_FILE, results)
         run.finish()
     return results
-
-
-def _late_verdict(run: Run, model: Trained, own: OwnLogs | None) -> Results:
-    """For a finished model that has none stored. Tasks that it has learned from are marked as such."""
-    if not (own and isinstance(model, MetaModel)):
-        return {"records": {}, "predictions": {}}
-    logs = model.world.domain.layout.logs(own.logs)
-    return verdict_on(run, model, hold_out(logs, own.names, run.config.tasks.seed).spared)
 
 
 def evaluate_on_logs(folder: Path, out: Path, config: Config, data: Path, allow_pickle: bool) -> Results:

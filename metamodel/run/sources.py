@@ -1,6 +1,7 @@
 """Where a run's logs come from: the collector, or the user's own data."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ from ..errors import MetamodelError
 from ..storage import read_tensors
 from ..train.stages import planned_updates
 from .agreement import check_agreement
-from .fingerprint import collected_fingerprint, is_collected
-from .folder import COLLECTED, stored_config
+from .fingerprint import COLLECTED, collected_fingerprint, is_collected
+from .folder import stored_config
 from .start import inherited_settings
 
 InMemory = Any  # a data frame, or for each task a data frame or a mapping of arrays
@@ -59,7 +60,7 @@ def relocated(folder: Path) -> Config:
     parts, places = Path(config.data).parts, (folder.resolve(), *folder.resolve().parents)
     for data in (place.joinpath(*parts[start:]) for start in range(len(parts)) for place in places):
         is_same = is_collected(str(data)) and not next(mismatches(data, config), None)
-        if is_same and collected_fingerprint(data).startswith(config.data_fingerprint.partition(" ")[0]):
+        if is_same and fnmatchcase(collected_fingerprint(data), config.data_fingerprint.partition(" ")[0]):
             return replace(config, data=str(data))
     raise MetamodelError(
         f"{folder} learned from {config.data}, which is gone; run its train command with the new --data"

@@ -11,10 +11,12 @@ from ..seeds import torch_rng
 from .folder import Run
 from .held_out import HeldOut
 
+NO_VERDICT: Results = {"records": {}, "predictions": {}}
+
 
 def verdict_on(run: Run, model: MetaModel, spared: Mapping[str, Transitions]) -> Results:
     if not spared:
-        return {"records": {}, "predictions": {}}
+        return NO_VERDICT
     records, scores = _held_out_records(model, list(spared.values())), predictions(run, model, spared)
     return {"records": {"held_out": records}, "predictions": {"held_out": scores | {"warnings": []}}}
 

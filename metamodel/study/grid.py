@@ -13,6 +13,7 @@ from typing import Any
 from ..config import Config
 from ..config_files import Table, read_table, setting
 from ..errors import MetamodelError
+from ..migrations import is_same_cell
 from ..report.study_cells import STUDY_FILE, read_study_file
 from ..run.folder import IDENTITY, resumed, stored_config
 from ..run.sources import run_config
@@ -97,13 +98,11 @@ def _asked(config: Config, chosen: dict[Key, Any], digest: Callable[..., str]) -
 
 
 def _run_name(variant: str, config: Config, asked: Table, begun: list[Table], out: Path | None) -> str:
-    unrecorded = {key: asked[key] for key in asked.keys() & {"inputs"}}  # by an earlier release
+    def could_resume(run: str) -> bool:
+        return out is not None and _could_resume(out / "runs" / run, config)
+
     for cell in begun:
-        if unrecorded | cell["asked"] == asked:
-            return cell["run"]
-    for cell in begun:
-        is_alike = cell["variant"] == variant and all(asked.get(key) == cell["asked"][key] for key in cell["asked"])
-        if out and is_alike and not cell["asked_in_full"] and _could_resume(out / "runs" / cell["run"], config):
+        if is_same_cell(cell, variant, asked, could_resume):
             return cell["run"]
     words = ("".join(c if c.isascii() and c.isalnum() else "_" for c in text) for text in (config.env, config.method))
     return "-".join([*(word[:40] for word in words), f"seed{config.seed}", f"{seed_for(asked):x}"[-8:]])

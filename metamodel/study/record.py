@@ -7,7 +7,6 @@ import numpy as np
 
 from ..errors import MetamodelError
 from ..eval.results import Results
-from ..migrations import RELEASE
 from ..report.extrapolation import task_axis
 from ..report.study_cells import STUDY_FILE, read_study_file
 from ..report.tables import CONTROLS
@@ -38,23 +37,21 @@ class Record:
             raise MetamodelError(f"{folder} already holds something else; choose another --out")
         self.results: dict[str, Results] = read_study_file(folder)["results"] if is_study else {}
         for cell in study.cells:
-            self.take(cell.name)
+            self.take(cell.name, self.results.get(cell.name, {}).get("commit", ""))
 
     def run_folder(self, name: str) -> Path:
         return self.folder / "runs" / name
 
-    def take(self, name: str) -> None:
-        """Note the run's results, if it has finished."""
+    def take(self, name: str, commit: str) -> None:
+        """Note the run's results, if it has finished, and the commit that made them, if that is known."""
         if (path := self.run_folder(name) / RESULTS_FILE).exists():
-            results = read_json(path)
-            unrecorded = {"commit": self.commit if results["release"] == RELEASE else ""}
-            self.results[name] = _in_brief(results) | {"commit": self.results.get(name, unrecorded)["commit"]}
+            self.results[name] = _in_brief(read_json(path)) | {"commit": commit}
 
     def save(self) -> None:
         cells = [
             {"run": cell.name, "variant": cell.variant, "error": self.errors.get(cell.name)}
             | {key: getattr(cell.config, key) for key in CELL_KEYS}
-            | {"asked": cell.asked, "asked_in_full": True}
+            | {"asked": cell.asked}
             for cell in self.study.cells
         ]
         write_json(self.folder / STUDY_FILE, {"title": self.study.title, "cells": cells, "results": self.results})
@@ -74,7 +71,7 @@ def _in_brief(results: Results) -> Results:
         "rows": rows,
         "oracles": {row["tasks"]: row["task_oracle_returns"] for row in reversed(results["rows"])},
         "axis": task_axis(results)._asdict(),
-        "measures": {key: model.get(key) for key in ("error", "wrong_context_error", "coverage_90")}
+        "measures": {key: model.get(key) for key in ("error", "median_error", "wrong_context_error", "coverage_90")}
         | {"warning_auroc": results["warning_auroc"], "behaviour_shift": found.get("behaviour_shift")}
         | {"probe_r2": found.get("probe_r2", {}).get("behavior_ood")},
         "seconds": results["seconds"],

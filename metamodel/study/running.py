@@ -88,7 +88,7 @@ class _Runner:
                     self._fail([name], outcome)
                 else:
                     _write(self.record.run_folder(name).parent, outcome or {})
-                    self.record.take(name)
+                    self.record.take(name, self.record.commit)
                     self.record.save()
                 advance(1)
 
