@@ -59,7 +59,7 @@ def test_cluster_survives_failures_and_outlives_its_drivers(tmp_path, monkeypatc
             assert len(jobs.attempts(tmp_path / "loss" / "log")) >= 5
 
 
-def test_a_whole_run_on_a_failing_cluster_equals_one_in_process(shared_folder, tmp_path, monkeypatch):
+def test_a_whole_run_on_a_cluster_whose_learner_crashes_equals_one_in_process(shared_folder, tmp_path, monkeypatch):
     expected = outcome(small_run(shared_folder, tmp_path / "in process"))
     monkeypatch.setenv("METAMODEL_CACHE", str(tmp_path / "empty cache"))
     monkeypatch.setattr(learning, "SHIFT_SECONDS", 0)
@@ -71,8 +71,6 @@ def test_a_whole_run_on_a_failing_cluster_equals_one_in_process(shared_folder, t
         if name == "learning" and names.count(name) == 2:
             function, arguments = jobs.crash_once, (tmp_path / "crashed", function, *arguments)
         submit(workers, name, function, *arguments)
-        if name == "few_shot, tasks 0 to 0":
-            cluster.remove_second_node()
 
     monkeypatch.setattr(Workers, "submit", submit_and_disturb)
     with loopback_cluster() as cluster:

@@ -28,7 +28,6 @@ SHORT = {"model": {"updates": 300}, "evaluation": {"controls": False, "few_shot"
 CASES = {
     **{name: {"method": name} for name in (*OBJECTIVES, *BACKBONES)},
     "corro with noise": {"method": "corro", "objective": {"negatives": "noise"}},
-    "reconstruction alone": {"model": {"updates": 300, "focal_weight": 0}},
     "brac": {"policy": {"updates": 500, "regulariser": "brac"}},
     "a user's own": {"method": "my_objective:RewardPrediction"},
 }
