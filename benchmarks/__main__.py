@@ -15,7 +15,7 @@ from metamodel.collect.dataset import Dataset
 from metamodel.storage import read_json, write_json
 from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, jobs, learners, plants, rates, robot, scratch, simulators, trained
+from . import adapting, ensemble, fitting, growth, jobs, plants, rates, robot, scratch, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -40,7 +40,7 @@ def main(
     place = torch.device(device)
     of_a_run = [trained.planning, trained.precision, trained.lending, fitting.fitting]
     of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing, growth.growing]
-    of_a_run += [learners.learning, trained.stepping]
+    of_a_run += [trained.stepping]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.training), lambda: (place,)),
         **dict.fromkeys((simulators.simulating, robot.husky, plants.tanks), tuple),

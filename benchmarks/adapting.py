@@ -12,18 +12,17 @@ import torch
 from torch import Tensor
 
 from metamodel.adapt.agent import AdaptiveAgent
-from metamodel.adapt.knowledge import Knowledge
 from metamodel.collect.dataset import Dataset
 from metamodel.collect.simulators import Simulators, random_actions, returns
 from metamodel.config_files import overlay
 from metamodel.data.logs import Transitions
 from metamodel.envs import with_motor_fault
-from metamodel.eval.agents import side_by_side
+from metamodel.eval.agents import Ready, side_by_side
 from metamodel.eval.protocol import conditions_of, trials
 from metamodel.eval.quality import band_stretches, one_step_error
 from metamodel.eval.trials import CONTEXT_LENGTHS, Trial, gather, play
 from metamodel.meta_model import MetaModel
-from metamodel.model.estimate import TaskEstimate
+from metamodel.model.task import TaskEstimate
 from metamodel.seeds import torch_rng
 
 from .timing import Figure, Figures, Mean, in_turn
@@ -131,12 +130,12 @@ def _trial(model: MetaModel, dataset: Dataset, condition: str) -> Trial:
 
 
 def _returns(model: MetaModel, trial: Trial, estimates: Sequence[TaskEstimate]) -> Tensor:
-    agent = side_by_side(model, model.default_planner, [Knowledge.of(model, each) for each in estimates], trial.seed)
+    agent = side_by_side(model, model.default_planner, [Ready.offline(model, each) for each in estimates], trial.seed)
     return returns(play(agent, Simulators(trial.family, trial.tasks), trial.seeds(0)))
 
 
 def _observing(model: MetaModel, context: Transitions, seed: int) -> AdaptiveAgent:
-    return AdaptiveAgent(Knowledge.of(model, model.infer(context)), context, None, seed, quiet=True)
+    return AdaptiveAgent(model, model.infer(context), context, None, seed, quiet=True)
 
 
 def _error(model: MetaModel, context: Transitions, probe: Transitions) -> float:

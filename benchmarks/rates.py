@@ -10,11 +10,13 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from metamodel.adapt.context import no_context
-from metamodel.adapt.imagination import ground_of
+from metamodel.adapt.imagination import ImaginedTask
 from metamodel.data.sampler import Sampler
 from metamodel.meta_model import MetaModel
+from metamodel.model.reward import Objective
 from metamodel.model.world import WorldModel
 from metamodel.planners.learner import PolicyLearner
+from metamodel.planners.networks import in_float32
 from metamodel.planners.soap import TURN_EVERY
 from metamodel.seeds import torch_rng
 from metamodel.train.model import Trainer, unicorn_ss_loss
@@ -31,8 +33,9 @@ def rates(model: MetaModel) -> Figures:
     torch.set_num_threads(1)
     settings, width = model.config.imagination, model.config.model.width
     x, weight = (torch.randn(rows, width, device=model.device) for rows in (ROWS, width))
-    works = {"the policy": _policy_update(model), "the ensemble": _model_update(model)}
-    seconds = in_turn(works | {"mm": lambda: [x @ weight for _ in range(PRODUCTS)]}, rounds=5, calls=TURN_EVERY)
+    works = {"the policy": in_float32()(_policy_update(model)), "the ensemble": _model_update(model)}
+    others = {"reduced": _policy_update(model), "mm": lambda: [x @ weight for _ in range(PRODUCTS)]}
+    seconds = in_turn(works | others, rounds=5, calls=TURN_EVERY)
     peaks = [2e-9 * PRODUCTS * ROWS * width**2 / each for each in seconds["mm"]]
     figures = {"torch.mm, GFLOP/s": Figure.of(peaks)}
     for name, work in works.items():
@@ -42,15 +45,16 @@ def rates(model: MetaModel) -> Figures:
         figures[f"{name}: ms an update"] = Figure.of([1e3 * each for each in seconds[name]])
         figures[f"{name}: % of that rate"] = Figure.of(shares)
     steps = settings.rollouts_for(model.world.domain.action_size) * settings.horizon
-    return figures | {"the policy: imagined steps/s": Figure.of([steps / each for each in seconds["the policy"]])}
+    for name, label in (("the policy", "imagined steps/s"), ("reduced", "the same, with bfloat16 where it is native")):
+        figures[f"the policy: {label}"] = Figure.of([steps / each for each in seconds[name]])
+    return figures
 
 
 def _policy_update(model: MetaModel) -> Callable[[], object]:
-    model.world.dynamics.net.reduced = model.world.rewards.net.reduced = False
-    tasks, net, generator = [model.estimator.average_task], deepcopy(model.policy), torch_rng(0, device=model.device)
-    dynamics, steps = model.dynamics(tasks), count(UPDATES // 10)
-    ground = ground_of(dynamics, model.memory, no_context(model.world.domain), generator)
-    update = partial(PolicyLearner(net, model.config.imagination).update, model.wired(tasks, net), dynamics, ground)
+    task = ImaginedTask(model, model.estimator.average_task, no_context(model.world.domain), Objective())
+    net, steps, generator = deepcopy(model.policy), count(UPDATES // 10), torch_rng(0, device=model.device)
+    learner = PolicyLearner(net, model.config.imagination, task.starts, task.worst)
+    update = partial(learner.update, task.policy(net), task.dynamics)
     return lambda: update(next(steps), UPDATES, generator)
 
 

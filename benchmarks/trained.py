@@ -7,7 +7,7 @@ import torch
 from mbrl.planning import create_trajectory_optim_agent_for_model
 from omegaconf import OmegaConf
 
-from metamodel.adapt.guided import GuidedDynamics
+from metamodel.adapters.guided import GuidedDynamics
 from metamodel.adapters.mbrl import ModelEnv
 from metamodel.adapters.pytorch_mppi import MPPI
 from metamodel.collect.dataset import Dataset

@@ -8,7 +8,7 @@ from .migrations import RELEASE
 
 if TYPE_CHECKING:
     from .api import load, load_agent, train
-    from .model.estimate import OutOfDepthWarning
+    from .model.task import OutOfDepthWarning
     from .planners.limits import LimitWarning
 
 __all__ = ["LimitWarning", "MetamodelError", "OutOfDepthWarning", "load", "load_agent", "train"]
@@ -19,7 +19,7 @@ _HOMES = {
     "load": ".api",
     "load_agent": ".api",
     "train": ".api",
-    "OutOfDepthWarning": ".model.estimate",
+    "OutOfDepthWarning": ".model.task",
     "LimitWarning": ".planners.limits",
 }
 

@@ -10,10 +10,14 @@ import torch
 from numpy.typing import ArrayLike
 
 from .adapt.agent import AdaptiveAgent
+from .adapt.objective import objective_of
+from .adapt.trained import TrainedModel
+from .checkpoint import model_fields, unpacked
+from .errors import MetamodelError
 from .methods.model_free import Trained, load_trained
-from .model.objective import Reward
+from .model.reward import Reward
 from .planners.checks import torch_defaults, usable_device
-from .storage import checked_path
+from .storage import blaming_contents, checked_path, read_tensors
 
 
 @torch_defaults()
@@ -30,7 +34,19 @@ def load_agent(
     path: str | os.PathLike, reward: Reward | None = None, device: torch.device | str = "cpu"
 ) -> AdaptiveAgent:
     """The agent that `agent.save` stored, exactly where it was. Give `reward` if it had one of its own."""
-    return AdaptiveAgent.load(checked_path("path", path), reward, usable_device(device))
+    file, place = checked_path("path", path), usable_device(device)
+    tensors, facts = read_tensors(file, "an agent")
+    with blaming_contents(file):
+        model = TrainedModel(**model_fields(tensors, facts, place))
+        state = unpacked(facts["agent"], {name: tensor.to(place) for name, tensor in tensors.items()})
+        had_own_reward, limits = state["has_own_reward"], dict(state["limits"])
+    if had_own_reward and reward is None:
+        raise MetamodelError(f"the agent in {file} had a reward of its own: pass the same function as reward=")
+    if reward is not None and not had_own_reward:
+        raise MetamodelError(f"the agent in {file} acted for the learned reward: leave `reward` out")
+    objective = objective_of(model, reward, limits)
+    with blaming_contents(file):
+        return AdaptiveAgent.restored(model, state, objective)
 
 
 @torch_defaults()

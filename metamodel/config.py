@@ -103,6 +103,8 @@ class ModelSettings:
     members: Annotated[int, (2, inf)] = 3
     width: Count = 128
     depth: Count = 4
+    skip: bool = True
+    """The last layer sees the inputs too, and starts as a linear model of the logs. With history it always does."""
     z_size: Count = 16
     encoder_width: Count = 64
     signed_reward: bool = False
@@ -202,15 +204,11 @@ class AdaptSettings:
     mirror: bool = True
     """Act through one of the family's symmetries, if that makes an unfamiliar task a familiar one."""
     changes: bool = True
-    """An agent that observes looks out for a change of task, and then forgets what came before."""
-    dyna_updates: Natural = 100
+    """An agent that observes looks out for a change of task, and then sets aside what came before."""
+    dyna_updates: Natural = 150
     """Of the policy inside the model, in a round of `learn`; 0 turns all of `learn` off."""
     tuning: Weight = 2.0
     """Updates of the ensemble in such a round, for each of those; 0 turns fine-tuning off."""
-    rollback: bool = True
-    """After an episode that earned clearly less than the best one, the policy of that one plays again."""
-    caution: bool = True
-    """After an episode that ended before it taught anything, the agent acts more gently."""
     memory_rows: Count = 40_000
     """Logged rows, in whole episodes, that are stored with the model to rehearse and to start rollouts from."""
 

@@ -9,18 +9,17 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .adapt.agent import AdaptiveAgent
-from .adapt.aims import Ranges, objective_of
 from .adapt.context import checked_context, no_context
-from .adapt.guided import GuidedDynamics
-from .adapt.knowledge import Knowledge
-from .adapt.saving import model_tensors
+from .adapt.objective import Ranges, objective_of
 from .adapt.trained import TrainedModel
+from .adapters.guided import GuidedDynamics
+from .checkpoint import model_tensors
 from .config import Planner, check_planners
 from .data.logs import Transitions
 from .errors import MetamodelError
 from .model.dynamics import TaskDynamics, copied
-from .model.estimate import OutOfDepthWarning
-from .model.objective import Reward
+from .model.reward import Reward
+from .model.task import OutOfDepthWarning, TaskEstimate
 from .planners.checks import torch_defaults, whole_number
 from .storage import write_tensors
 
@@ -87,9 +86,9 @@ class MetaModel(TrainedModel):
     def save(self, path: Path) -> None:
         write_tensors(path, "a model", *model_tensors(self))
 
-    def _starting_point(self, dynamics: TaskDynamics | None) -> tuple[Knowledge, Transitions]:
+    def _starting_point(self, dynamics: TaskDynamics | None) -> tuple[TrainedModel, TaskEstimate, Transitions]:
         if dynamics is None:
-            return Knowledge.of(self, self.estimator.average_task), no_context(self.world.domain)
+            return self, self.estimator.average_task, no_context(self.world.domain)
 
         def shares(part: str) -> bool:  # it has a copy of the weights, perhaps of another type
             ours, theirs = (world.get_parameter(f"{part}.net.flat") for world in (self.world, dynamics.world))
@@ -99,4 +98,4 @@ class MetaModel(TrainedModel):
             raise MetamodelError("pass the dynamics that this model's `condition` returned")
         # Another agent's dynamics may have been fine-tuned.
         model = self if shares("dynamics") else replace(self, world=copied(dynamics.world).to(self.space.centre))
-        return Knowledge.of(model, dynamics.estimates[0]), dynamics.context
+        return model, dynamics.estimates[0], dynamics.context

@@ -184,19 +184,87 @@ def _study_2(study: Content) -> None:
 
 
 def _settings_3(settings: Content) -> None:
-    """Marks the parts that a fingerprint may lack: the digest of collected logs, and that of the user's modules."""
+    """Marks the parts that a fingerprint may lack: the digest of collected logs, and that of the user's modules.
+    Only a model with history had a skip connection."""
     if fingerprint := settings.get("data_fingerprint"):
         has_modules = ":" in settings.get("env", "") + settings.get("method", "")
         lacks_modules = has_modules and len(fingerprint.rpartition(" ")[2]) in (0, 16)
         settings["data_fingerprint"] = fingerprint.replace("collected- ", "collected-* ") + "*" * lacks_modules
+    if "data_fingerprint" in settings:  # a run's, and not a file that a user wrote
+        settings.setdefault("model", {}).setdefault("skip", False)
+    for key in ("rollback", "caution"):
+        settings.get("adapt", {}).pop(key, None)
 
 
 def _model_3(file: Content) -> None:
-    _settings_3(file["facts"]["config"])
+    """The clone was stored only where it had earned more, as the policy for familiar tasks."""
+    facts = file["facts"]
+    _settings_3(facts["config"])
+    if facts["config"]["model_free"]:
+        return
+    file["tensors"] = tensors = {name.replace("familiar_policy.", "clone."): x for name, x in file["tensors"].items()}
+    if "clone.actor.flat" not in tensors and facts["flattery"] == 1:  # the policy is no clone, but stands in for one
+        tensors |= {f"clone.{name[7:]}": x for name, x in tensors.items() if name.startswith("policy.")}
+        facts["clone_leads"] = False
+    facts |= {"radius": 2.5, "clone_leads": facts.get("clone_leads", True)}
+
+
+def _agent_3(file: Content) -> None:
+    """Its residual is fitted again, its motor map was in the actions' own units, and its goals had the latest last."""
+    _model_3(file)
+    tensors, facts = file["tensors"], file["facts"]
+
+    def stored(name: str) -> Content | None:
+        return {"tensor": name} if name in tensors else None
+
+    def section(prefix: str) -> Content:
+        return {name.removeprefix(prefix): stored(name) for name in tensors if name.startswith(prefix)}
+
+    half_range = tensors["world.domain.action.std"]
+    tensors["estimate.motors"] = tensors["estimate.motors"] * half_range[:, None] / half_range
+    estimate = {name: facts["estimate"][name] for name in ("symmetry", "rows", "explained")} | section("estimate.")
+    novelty = dict(zip(("score", "distance", "misfit"), facts["estimate"]["novelty"], strict=True))
+    estimate |= {"residual": None, "novelty": novelty}
+    symmetries = len(tensors["world.domain.obs_maps"]) if facts["config"]["adapt"]["mirror"] else 1
+    tracker = {"experience": section("experience."), "dropped": 0, "estimate": estimate, "fresh": estimate}
+    tracker["views"] = [estimate | {"symmetry": symmetry} for symmetry in range(symmetries)]
+    tracker["stretches"] = [{"start": 0, "estimate": None}]
+
+    best, has_learned = facts["best"], facts["rounds"] > 0
+    steps = len(tensors["best.rewards"]) if best else 1
+    trials = {
+        "learned": [section(f"policies.{place}.") for place in range(2, facts["policies"])],
+        "playing": facts["controller"][0] if has_learned else None,
+        "newest": facts["candidate"] if has_learned else None,
+        "best": best and best[0],
+        "best_reward": tensors["best.rewards"].mean().item() if best else 0.0,
+        "promised": facts["promised"] and facts["promised"] / steps,
+        "steps": steps,
+        "rounds": facts["rounds"],
+        "learned_for": stored("taught.sample") and {name: stored(f"taught.{name}") for name in ("sample", "goal")},
+    }
+    if "steering.goals" in tensors:
+        tensors["steering.goals"] = tensors["steering.goals"].flip(0)
+    recent = {name: stored(f"steering.{name}") for name in ("state", "action", "trail")}
+    recent |= {name: tensors[f"steering.{name}"].item() for name in ("steps", "is_open")}
+    pilot = {name: stored(f"steering.{name}") for name in ("goals", "exogenous", "margins")}
+    facts["agent"] = {name: facts[name] for name in ("planner", "seed", "has_own_reward", "limits")} | {
+        "world": section("world."),
+        "usual": 0.0,
+        "radius": facts["radius"],
+        "counts": {name: facts["counts"][name] for name in ("seen", "learned_at", "changes", "has_warned")},
+        "tracker": tracker,
+        "trials": trials,
+        "planned_with": estimate,
+        "pilot": pilot | {"recent": recent, "searches": {}},
+    }
 
 
 def _checkpoint_3(file: Content) -> None:
-    """Those of an evaluation or a verdict hold lists of records, one a task."""
+    """Those of an evaluation or a verdict hold lists of records, one a task. A policy that was learning in the model
+    had other rules of trust, so that stage begins again."""
+    if "learner.0.net.actor.flat" in file["tensors"]:
+        file["tensors"], file["facts"] = {}, {}
     for records in file["facts"].get("records", file["facts"]).values():
         for record in records if isinstance(records, list) else ():
             if isinstance(record, dict) and "coverage_90" in record:
@@ -236,8 +304,9 @@ STEPS: list[dict[str, Callable[[Content], None]]] = [
     },
     {
         "settings": _settings_3,
+        "a dataset": lambda manifest: _settings_3(manifest["config"]),
         "a model": _model_3,
-        "an agent": _model_3,
+        "an agent": _agent_3,
         "a checkpoint": _checkpoint_3,
         "results": _results_3,
         "a study": _study_3,

@@ -40,6 +40,12 @@ class ActorCritic(nn.Module):
             own.critics.add_inputs(state_size, size)
         return own
 
+    def with_weights(self, weights: dict[str, Tensor]) -> "ActorCritic":
+        """A copy with another one's `state_dict`."""
+        own = self.told_a_goal(len(weights["goal_scaler.mean"])) if "goal_scaler.mean" in weights else deepcopy(self)
+        own.load_state_dict(weights)
+        return own
+
     def state(self, obs: Tensor, task: Tensor) -> Tensor:
         return torch.cat([self.obs_scaler.clipped(obs), task], dim=-1)
 

@@ -1,7 +1,7 @@
 """All that a planner knows of a model."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -11,11 +11,27 @@ from .settings import MetamodelError
 Act = Callable[[int, Tensor], Tensor]  # (step, obs) -> action
 
 
-class Step(NamedTuple):
+class _Predictions(NamedTuple):
     next_obs: Tensor  # [..., obs]
     reward: Tensor  # [...]
     terminated: Tensor  # [...] bool
     uncertainty: Tensor  # [...] epistemic: how much the model's members disagree; 0 for an exact model
+
+
+class Step(_Predictions):
+    """A tuple of four predictions. `trust` [...] says how far to believe them, from 0 to 1; by default, wholly."""
+
+    trust: Tensor
+
+    def __new__(
+        cls, next_obs: Tensor, reward: Tensor, terminated: Tensor, uncertainty: Tensor, trust: Tensor | None = None
+    ) -> Self:
+        step = super().__new__(cls, next_obs, reward, terminated, uncertainty)
+        step.trust = torch.ones(()) if trust is None else trust
+        return step
+
+    def _replace(self, **changes: Tensor) -> "Step":  # type: ignore[misc, override]
+        return Step(**self._asdict() | {"trust": self.trust} | changes)
 
 
 class Path(NamedTuple):
@@ -39,17 +55,10 @@ class EnsembleDynamics(Dynamics, Protocol):
     members: int
 
     def roll_out(
-        self,
-        obs: Tensor,
-        act: Act,
-        steps: int,
-        generator: torch.Generator | None = None,
-        first: int | None = None,
-        noise: float = 1.0,
+        self, obs: Tensor, act: Act, steps: int, generator: torch.Generator | None = None, first: int | None = None
     ) -> Path:
         """Along the mean from obs [tasks, rows, obs]; or, with a generator, sampled from [particles, tasks, rows, obs].
-        Particle `i` follows the member `first + i`, counting round; with no `first`, members are dealt anew at each
-        step. `noise` scales the model's own."""
+        Particle `i` follows the member `first + i`, counting round. With no `first`, it meets each member in turn."""
 
 
 def step_by_step(dynamics: Dynamics, obs: Tensor, act: Act, steps: int, penalty: float = 0.0) -> Path:
@@ -62,12 +71,3 @@ def step_by_step(dynamics: Dynamics, obs: Tensor, act: Act, steps: int, penalty:
         reward = step.reward - penalty * step.uncertainty if penalty else step.reward.clone()
         taken.append((obs := step.next_obs.clone(), reward, step.terminated.expand(rows).clone()))
     return Path(*map(torch.stack, zip(*taken, strict=True)))
-
-
-def sampled_path(
-    dynamics: Dynamics, obs: Tensor, act: Act, steps: int, generator: torch.Generator, noise: float = 1.0
-) -> Path:
-    """With the model's noise, if it has any: along the mean, a gait too delicate for the real system looks the best."""
-    if isinstance(dynamics, EnsembleDynamics):
-        return dynamics.roll_out(obs, act, steps, generator, noise=noise)
-    return step_by_step(dynamics, obs, act, steps)

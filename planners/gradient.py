@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from .dynamics import EnsembleDynamics
 from .limits import Limits
+from .networks import in_float32
 from .policy import Agent
 from .settings import GradientSettings
 
@@ -77,6 +78,7 @@ class GradientMPC(Agent):
     def restore(self, state: dict[str, Tensor]) -> None:
         self.plan = state.get("plan")
 
+    @in_float32()
     def decide(self, obs: Tensor) -> Tensor:
         actions = len(self.middle)
         if self.plan is None or len(self.plan) != len(obs):

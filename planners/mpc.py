@@ -55,8 +55,8 @@ class MPC(Agent):
         if not (isinstance(discount, int | float | np.number) and 0 <= discount <= 1):
             raise MetamodelError(f"discount must be from 0 to 1, not {discount!r}")
         self.obs_size, self.half_range = getattr(dynamics, "obs_size", None), (self.high - self.low) / 2
-        self.generator = torch.Generator(self.device).manual_seed(whole_number("seed", seed, -(2**63)))
-        self.decisions = 0
+        self.seed, self.decisions = whole_number("seed", seed, -(2**63)), 0
+        self.generator = torch.Generator(self.device).manual_seed(self.seed)
         self.is_ensemble = isinstance(dynamics, EnsembleDynamics)
         self.samples = bool(self.is_ensemble and self.settings.particles)
         self.plan: Tensor | None = None
@@ -65,14 +65,15 @@ class MPC(Agent):
         self.plan = None
 
     def state(self) -> dict[str, Tensor]:
-        state = {"generator": self.generator.get_state(), "decisions": torch.tensor(self.decisions)}
+        state = {"decisions": torch.tensor(self.decisions)}
         return state if self.plan is None else state | {"plan": self.plan}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.generator.set_state(state["generator"].cpu())
         self.decisions, self.plan = int(state["decisions"]), state.get("plan")
 
     def decide(self, obs: Tensor) -> Tensor:
+        # Seeded anew, so that its state holds no generator's, which would tie it to one device.
+        self.generator.manual_seed(hash((self.seed, self.decisions)))
         # Offsets start afresh: carried over, they would drift away from the guide.
         if self.plan is None or self.guide or len(self.plan) != len(obs):
             self.plan = obs.new_zeros(len(obs), self.settings.horizon, len(self.low))

@@ -1,5 +1,8 @@
 """Network parts shared by the actor-critic and by models."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -14,6 +17,7 @@ Members = slice | list[int]
 ALL = slice(None)
 CLIP = 10.0  # standard deviations
 MANY_ROWS = 128  # for each member: on fewer, products in bfloat16 cost more to call than they save
+_may_reduce = ContextVar("may_reduce", default=True)
 
 
 @cache
@@ -25,6 +29,16 @@ def fast_dtype(device_type: str) -> torch.dtype:
         # The query is private to torch. Without it, float32 is right everywhere.
         native = device_type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def in_float32() -> Iterator[None]:
+    """For finite differences, which the rounding of bfloat16 would swamp."""
+    token = _may_reduce.set(False)
+    try:
+        yield
+    finally:
+        _may_reduce.reset(token)
 
 
 @dataclass(eq=False)
@@ -46,20 +60,26 @@ class Weights:
             return replace(self, last=(self.last[0] * gain[:, 0].mT, self.last[1]))
         return replace(self, gain=gain)
 
+    def with_bias(self, bias: Tensor) -> "Weights":
+        """[members, rows, width] is added in the first layer."""
+
+        def added(layers: Layers) -> Layers:
+            return [(layers[0][0], layers[0][1] + bias.to(layers[0][1])), *layers[1:]]
+
+        return replace(self, hidden=added(self.hidden), reduced=self.reduced and added(self.reduced))
+
     def __call__(self, x: Tensor) -> Tensor:
         """[members or 1, *rows, in] -> [members, *rows, out]"""
-        rows, x = x.shape[1:-1], x if x.ndim == 3 else x.flatten(1, -2)
-        weight, bias = self.last
-        if self.gain is not None:
-            features = self.features(x).unflatten(1, rows) * self.gain
-            return torch.baddbmm(bias, features.flatten(1, 2), weight).unflatten(1, features.shape[1:3])
-        out = torch.baddbmm(bias, self.features(x), weight)
-        return out if len(rows) == 1 else out.view(out.shape[0], *rows, out.shape[-1])
+        return self.output(self.features(x))
 
     def features(self, x: Tensor) -> Tensor:
-        """What the last layer is given, for [members or 1, rows, in]."""
-        hidden = self._hidden(x)
-        return torch.cat([hidden, x.expand(len(hidden), -1, -1)], dim=-1) if self.skip else hidden
+        """[members, *rows, width] what the last layer is given."""
+        hidden = self._hidden(x.flatten(1, -2)).unflatten(1, x.shape[1:-1])
+        return torch.cat([hidden, x.expand(*hidden.shape[:-1], -1)], dim=-1) if self.skip else hidden
+
+    def output(self, features: Tensor) -> Tensor:
+        (weight, bias), features = self.last, features if self.gain is None else features * self.gain
+        return torch.baddbmm(bias, features.flatten(1, -2), weight).unflatten(1, features.shape[1:-1])
 
     def _hidden(self, x: Tensor) -> Tensor:
         layers = self.reduced if self.reduced and _is_many(x) else self.hidden
@@ -75,7 +95,7 @@ class Weights:
 
 def _is_many(x: Tensor) -> bool:
     """An exported program takes any number of rows, and must not depend on this CPU."""
-    return not torch.compiler.is_compiling() and x.shape[1] >= MANY_ROWS
+    return not torch.compiler.is_compiling() and x.shape[1] >= MANY_ROWS and _may_reduce.get()
 
 
 class StackedMLP(nn.Module):
@@ -119,20 +139,22 @@ class StackedMLP(nn.Module):
         self.flat = nn.Parameter(torch.cat([wider.flatten(), self.flat[first.numel() :]]), self.flat.requires_grad)
         self.shapes[0], self.lengths[0] = (len(wider), wider.shape[1], wider.shape[2]), wider.numel()
 
-    def weights(self, members: Members = ALL, flat: Tensor | None = None, own: bool = False) -> Weights:
+    def weights(
+        self, members: Members = ALL, flat: Tensor | None = None, own: bool = False, reduced: bool = False
+    ) -> Weights:
         """Views of its parameter, or of another vector of that shape.
 
-        With `own` they are copies, since `torch.export` cannot save views. While it trains, none is worth making.
+        With `own` they are copies, since `torch.export` cannot save views. `reduced` turns that on for this once.
         """
         layers = self.layers(self.flat if flat is None else flat)
         if members != ALL:
             layers = [(weight[members], bias[members]) for weight, bias in layers]
-        if own and not self.flat.requires_grad:
+        if own:
             layers = [(weight.clone(), bias.clone()) for weight, bias in layers]
-        (*hidden, last), reduced = layers, None
-        if self.reduced and self.flat.dtype == torch.float32 != (dtype := fast_dtype(self.flat.device.type)):
-            reduced = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
-        return Weights(hidden, last, self.layer_norm, self.smooth, reduced, skip=self.skip)
+        (*hidden, last), narrow, dtype = layers, None, fast_dtype(self.flat.device.type)
+        if (reduced or self.reduced) and self.flat.dtype == torch.float32 != dtype:
+            narrow = [(weight.to(dtype), bias.to(dtype)) for weight, bias in hidden]
+        return Weights(hidden, last, self.layer_norm, self.smooth, narrow, skip=self.skip)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights()(x)

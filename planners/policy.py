@@ -55,25 +55,22 @@ class Policy(Agent):
     """An actor-critic that is told tasks [tasks, task]. It acts alone, guides MPC, or learns.
 
     `obs_maps` [tasks, obs, obs] turn observations into those that it knows, and `action_maps` its actions into
-    commands. With a `boldness` under 1, commands are that share of the way from none at all.
+    commands, both in [-1, 1].
     """
 
+    bounds: tuple[Tensor, Tensor]
+
     def __init__(
-        self,
-        net: ActorCritic,
-        tasks: Tensor,
-        obs_maps: Tensor | None = None,
-        action_maps: Tensor | None = None,
-        boldness: float = 1.0,
+        self, net: ActorCritic, tasks: Tensor, obs_maps: Tensor | None = None, action_maps: Tensor | None = None
     ) -> None:
-        self.net, self.tasks, self.device, self.boldness = net, tasks[:, None], tasks.device, boldness
+        self.net, self.tasks, self.device = net, tasks[:, None], tasks.device
         if net.goal_scaler:  # the last entries are the goal's; until it is aimed, the average one
             self.tasks = torch.nn.functional.pad(self.tasks, (0, len(net.goal_scaler.mean)))
         self.obs_maps, self.action_maps = unless_identity(obs_maps), unless_identity(action_maps)
         self.obs_size, scaler = len(net.obs_scaler.mean), net.action_scaler
-        self.low, self.high = scaler.mean - scaler.std, scaler.mean + scaler.std
+        self.bounds = scaler.mean - scaler.std, scaler.mean + scaler.std
         with torch.no_grad():
-            self.actor, self.critics = net.actor.weights(), net.critics.weights()
+            self.actor = net.actor.weights()
 
     def decide(self, obs: Tensor) -> Tensor:
         return self.action(obs[:, None])[:, 0]
@@ -93,12 +90,14 @@ class Policy(Agent):
 
     def command(self, action: Tensor) -> Tensor:
         """From the actor's action in [-1, 1] to what the system is sent."""
-        command = self.net.action_scaler.restore(action)
-        if self.action_maps is not None:
-            command = (command @ self.action_maps).clamp(self.low, self.high)
-        if self.boldness < 1:
-            command = torch.zeros_like(self.low).clamp(self.low, self.high).lerp(command, self.boldness)
-        return command
+        action = action if self.action_maps is None else action @ self.action_maps
+        return self.net.action_scaler.restore(action).clamp(*self.bounds)
+
+    def with_noise(self, command: Tensor, noise: float, generator: torch.Generator) -> Tensor:
+        """Of so many half ranges, and still within its bounds."""
+        low, high = self.bounds
+        drawn = torch.randn(command.shape, generator=generator, device=command.device)
+        return torch.addcmul(command, drawn, high - low, value=noise / 2).clamp(low, high)
 
     def action(self, obs: Tensor) -> Tensor:
         """The policy's mode: [..., tasks, rows, obs] -> [..., tasks, rows, action]."""
@@ -107,7 +106,7 @@ class Policy(Agent):
     def value(self, obs: Tensor) -> Tensor:
         """[..., tasks, rows]: the lowest critic's value of following the policy, in units of reward."""
         state = self.inputs(obs)
-        return self.net.q(state, self._mode(state), self.critics).amin(0) * self.net.reward_scale
+        return self.net.q(state, self._mode(state)).amin(0) * self.net.reward_scale
 
     def _mode(self, state: Tensor) -> Tensor:
         return self.actor(state[None])[0, ..., : self.net.action_size].tanh()

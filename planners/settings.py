@@ -41,7 +41,7 @@ class ImaginationSettings:
 
     updates: Natural = 600
     """Offline, over imagined tasks. A round of `learn` has `adapt.dyna_updates`."""
-    rollouts: Count = 126
+    rollouts: Count = 240
     """Side by side, times the root of the number of motors."""
     horizon: Count = 16
     """The steps that an update takes, and that its gradient goes back through."""
@@ -50,7 +50,10 @@ class ImaginationSettings:
     discount: Discount = 0.99
     noise: Weight = 0.2
     """The standard deviation of actions before their tanh."""
-    learning_rate: Positive = 7e-3
+    learning_rate: Positive = 5e-3
+    radius: Positive | Literal["auto"] = "auto"
+    """The one setting of pessimism. A step is trusted while the members disagree by less than so many times what is
+    usual on the logs. With `auto`, validation picks it, and in a new task real returns move it."""
 
     def rollouts_for(self, motors: int) -> int:
         """More motors take more imagined steps, and those cost less in wider updates than in more of them."""

@@ -10,7 +10,6 @@ from pytest import approx
 from tiny import GOAL, best_return, play, point_context, point_env, with_settings
 
 import metamodel
-from metamodel.adapt.change import SUSPICIOUS
 from metamodel.adapters.gymnasium import ModelEnv
 from metamodel.adapters.pytorch_mppi import MPPI
 from metamodel.envs import MotorFault, with_motor_fault
@@ -135,9 +134,7 @@ def long_episode(model, fault_at, steps=120):
 
 def test_a_change_in_mid_episode_is_noticed_and_overcome(point_model):
     agent, distance = long_episode(point_model, fault_at=40)
-    assert (
-        len(agent.changes) == 1 and 40 < agent.changes[0] <= 70
-    )  # about 20 steps to suspect it, and 10 of work to confirm it
+    assert len(agent.changes) == 1 and 40 < agent.changes[0] <= 70
     assert agent.dynamics.motor_map[1, 1] == approx(-1, abs=0.2)
     assert distance < 0.15
     agent, distance = long_episode(with_settings(point_model, changes=False), fault_at=40)
@@ -147,11 +144,38 @@ def test_a_change_in_mid_episode_is_noticed_and_overcome(point_model):
 @pytest.mark.parametrize(("spreads", "changes"), [(0.3, 0), (1.5, 1)])
 def test_a_change_of_the_reward_counts_once_it_is_large(point_model, spreads, changes):
     agent = point_model.agent(point_model.condition(**random_rows(point_env(), 200)))
-    moved, most = np.add(GOAL, (spreads * point_model.world.domain.reward.std.item(), 0)), 0
+    moved = np.add(GOAL, (spreads * point_model.world.domain.reward.std.item(), 0))
     for row in zip(*random_rows(point_env(moved), 150).values(), strict=True):
         agent.observe(*row)
-        most = max(most, agent.detector.total)
-    assert len(agent.changes) == changes and (most >= SUSPICIOUS) == bool(changes)
+    assert len(agent.changes) == changes
+
+
+def watch(agent, rows):
+    for row in zip(*rows.values(), strict=True):
+        agent.observe(*row)
+
+
+def test_a_change_throws_no_experience_away(point_model):
+    agent = point_model.agent(point_model.condition(**random_rows(point_env(), 500)))
+    watch(agent, random_rows(MotorFault(point_env(), REVERSED), 100))
+    assert len(agent.changes) == 1 and 90 <= agent.dynamics.context.size <= 100
+    watch(agent, random_rows(point_env(), 100))
+    assert len(agent.changes) == 2 and 590 <= agent.dynamics.context.size <= 610
+    assert agent.dynamics.motor_map.numpy() == approx(np.eye(2), abs=0.1)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_novelty_is_known_from_the_first_rows(point_model, rows):
+    agent, context = point_model.agent(), random_rows(Wind(point_env((1.6, -0.6))), rows)
+    watch(agent, context)
+    assert agent.dynamics.novelty.out_of_depth and point_model.condition(**context).novelty.out_of_depth
+
+
+def test_trust_is_whole_where_the_model_has_data_and_falls_beyond(point_dynamics):
+    action = torch.tensor([[0.5, 0.5], [8.0, -8.0]], requires_grad=True)
+    near, far = point_dynamics.step([0.0, 0.0], action).trust
+    assert near == 1 and 0 < far < 0.9
+    assert torch.autograd.grad(far, action)[0][1].any()
 
 
 def test_no_change_is_listed_where_there_is_none(point_model):

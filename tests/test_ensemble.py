@@ -10,9 +10,9 @@ from metamodel.config import ModelSettings
 from metamodel.data.logs import Transitions
 from metamodel.model.domain import Domain
 from metamodel.model.dynamics import TaskDynamics
-from metamodel.model.estimate import TaskEstimate
-from metamodel.model.objective import OwnReward
 from metamodel.model.residual import Residual
+from metamodel.model.reward import OwnReward
+from metamodel.model.task import TaskEstimate
 from metamodel.model.world import Structure, WorldModel
 
 FORMS = [("shared", "weights"), ("shared", "goal"), ("gain", "shared"), ("free", "free")]
@@ -68,7 +68,7 @@ def test_a_path_is_its_steps_one_by_one(reward, symmetry):
     domain = world.domain
     domain.obs_maps, domain.action_maps = (torch.stack([torch.eye(n), torch.eye(n).roll(1, 0)]) for n in (4, 2))
     domain.alive_low[0] = 8
-    shapes = (6, 6), (1, 6), (7, 5), (12, 4), (1, 4), (12, 12), *[(1, 4)] * 4, (7, 4), (1, 4)
+    shapes = (3, 1, 23, 4), (1, 1, 1, 1), (1, 1, 1, 4), (1, 1, 1, 4)
     residual = Residual(*(0.1 * torch.rand(shape, generator=generator) for shape in shapes))
     estimate = TaskEstimate(z[0], torch.eye(2) / 2, z[0], residual, symmetry)
     logged = Transitions(*torch.zeros(5, 11).split([4, 2, 1, 4], 1), *torch.zeros(2, 5))

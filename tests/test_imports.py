@@ -21,9 +21,9 @@ LAYERS = [
     {"eval"},
     {"train"},
     {"collect", "methods"},
-    {"adapters"},
     {"meta_model"},
     {"adapt"},
+    {"adapters", "checkpoint"},
     {"model"},
     {"data", "workers"},
 ]

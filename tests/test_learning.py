@@ -14,12 +14,13 @@ from pytest import approx
 from tiny import play, with_settings
 
 import metamodel
-from metamodel.adapt import context, improving, ridge, tuning
-from metamodel.adapt.imagination import TRIALS
+from metamodel.adapt import learn
+from metamodel.adapt.choice import Rewards, Trials, judged
+from metamodel.adapt.imagination import ImaginedTask
 from metamodel.config_files import overlay
+from metamodel.data import buffer
 from metamodel.model.world import Ensemble
 from metamodel.planners.learner import PolicyLearner
-from metamodel.planners.support import Support
 from metamodel.run.folder import Run
 from metamodel.train.policy import learn_policy
 
@@ -91,11 +92,8 @@ def pushed():
     return Spring(push=lambda x: -0.4)
 
 
-def test_the_offline_policy_leaves_random_logs_behind(model, tmp_path):
-    config = overlay(model.config, {"imagination": {"updates": 0}})
-    clone = learn_policy(Run(tmp_path, config, quiet=True), model.world, model.space, model.memory, None)[0]
-    assert model.familiar_policy is model.policy
-    assert curve(model, Spring(), 1)[1][0] > 19 > 16 > curve(replace(model, familiar_policy=clone), Spring(), 1)[1][0]
+def test_the_offline_policy_leaves_random_logs_behind(model):
+    assert curve(model, Spring(), 1)[1][0] > 19 > 16 > curve(replace(model, policy=model.clone), Spring(), 1)[1][0]
 
 
 def test_imagined_faults_let_the_policy_meet_a_weak_motor_at_once(model, tmp_path):
@@ -103,8 +101,8 @@ def test_imagined_faults_let_the_policy_meet_a_weak_motor_at_once(model, tmp_pat
     for share in (1, 0):
         config = overlay(model.config, {"policy": {"fault_share": share}, "imagination": {"learning_rate": 0.03}})
         (folder := tmp_path / str(share)).mkdir()
-        net = learn_policy(Run(folder, config, quiet=True), model.world, model.space, model.memory, None)[0]
-        own = replace(with_settings(model, dyna_updates=0, fit=False), policy=net, familiar_policy=net)
+        net = learn_policy(Run(folder, config, quiet=True), model.world, model.space, model.memory, [5]).by_radius[5]
+        own = replace(with_settings(model, dyna_updates=0, fit=False), policy=net)
         returns.append(play(env, own.agent(own.condition(**wandering(env, 1)), "policy").act)["reward"].sum())
     assert returns[0] > returns[1] + 1.5
 
@@ -119,7 +117,7 @@ def test_the_return_rises_with_episodes_and_the_model_promised_as_much(model):
     assert all(map(torch.equal, before, (model.policy.actor.flat, model.world.dynamics.net.flat)))
 
 
-def test_a_fall_does_not_spoil_the_estimate(model, monkeypatch):
+def test_a_fall_does_not_spoil_the_estimate(model):
     upright, random = wandering(Spring(1.15), 1), np.random.default_rng(1)
     stuck = 12 + 0.01 * random.normal(size=(2001, 1))
     fallen = {
@@ -129,79 +127,101 @@ def test_a_fall_does_not_spoil_the_estimate(model, monkeypatch):
         "next_obs": stuck[1:],
     }
     both = {name: np.concatenate([upright[name], fallen[name]]) for name in upright}
-
-    def gain():
-        return model.condition(**both).step([0.0], [0.5]).next_obs.item() / 0.5
-
-    assert gain() == approx(1.15, abs=0.05)
-    monkeypatch.setattr(Support, "known", lambda self, obs: torch.ones(obs.shape[:-1]))
-    assert gain() != approx(1.15, abs=0.07)
+    assert with_settings(model, correct=False).condition(**both).step([0.0], [0.5]).next_obs.item() / 0.5 == approx(
+        1.15, abs=0.05
+    )
 
 
-def test_a_context_in_one_place_spoils_no_prediction_in_another(model, monkeypatch):
+def test_fine_tuning_is_trusted_where_the_task_has_been_and_rehearsal_holds_the_rest(model, monkeypatch):
     """Above x = 0.5 there is a drag that the logs never had, and the context stays up there."""
     rows = wandering(Spring(push=lambda x: -0.6 * (x - 0.5).clip(min=0)), 10, size=0.15, centre=0.75)
 
     def errors(dynamics):
-        near = dynamics.step(rows["obs"], rows["action"]).next_obs.numpy() - rows["next_obs"]
-        return np.abs(near).mean(), abs(dynamics.step([-1.2], [0.0]).next_obs.item() + 0.6)
+        near, far = dynamics.step(rows["obs"], rows["action"]), dynamics.step([-1.2], [0.0])
+        return np.abs(near.next_obs.numpy() - rows["next_obs"]).mean(), abs(far.next_obs.item() + 0.6), near, far
 
     def tuned():
-        own = with_settings(model, correct=False, fit=False, tuning=5)
-        return errors(own.agent(own.condition(**rows), "mpc").dynamics)
+        own = with_settings(model, correct=False, fit=False, dyna_updates=0, tuning=5)
+        agent = own.agent(own.condition(**rows), "mpc")
+        agent.learn(updates=60)
+        return errors(agent.dynamics)
 
-    for near, far in (errors(with_settings(model, fit=False).condition(**rows)), tuned()):
-        assert near < 0.05 and far < 0.05
-    assert errors(model.condition())[0] > 0.2
-    monkeypatch.setattr(tuning, "REHEARSED", 0)
-    assert tuned()[1] > max(0.05, 2 * far)
-
-
-def test_a_network_that_proves_worse_than_a_linear_model_is_not_used_beyond_the_context(model, monkeypatch):
-    """Far from the logs, where the system is as linear as ever, and the network is not."""
-    rows = wandering(Spring(), 10, size=1.5, centre=2.5)
-
-    def error():
-        """The worst of several actions: for any one, the network may be right by chance."""
-        obs, action = torch.full((3, 1), -5.0), torch.tensor([[-2.5], [0.0], [2.5]])
-        return (model.condition(**rows).step(obs, action).next_obs - (obs / 2 + action)).abs().max().item()
-
-    guarded = error()
-    monkeypatch.setattr(ridge, "DISTRUST", 0)
-    assert guarded < 0.1 and error() > 2 * guarded
+    error, _, near, far = tuned()
+    assert error < 0.05 < 0.2 < errors(model.condition())[0]
+    assert near.trust.median() == 1 > far.trust
+    monkeypatch.setattr(learn, "DOUBT", 0)  # the members then agree about what they have kept from the logs
+    rehearsed = tuned()[1]
+    monkeypatch.setattr(learn, "REHEARSED", 0)
+    assert rehearsed < 0.05 and tuned()[1] > max(0.05, 2 * rehearsed)
 
 
-def test_after_a_clearly_worse_episode_the_best_policy_plays_again(model, monkeypatch):
-    """The learner here turns the policy round, and the model cannot tell."""
-    monkeypatch.setattr(
-        PolicyLearner, "improve", lambda self, *_: self.net.actor.layers(self.net.actor.flat)[-1][1].sub_(1)
-    )
-    monkeypatch.setattr(improving, "finish", lambda work: torch.zeros(3 * TRIALS))
-    first, worse, third = curve(with_settings(model, tuning=0), Spring(), 3)[1]
+def test_a_context_far_from_the_logs_spoils_no_prediction_on_their_other_side(model):
+    dynamics = model.condition(**wandering(Spring(), 10, size=1.0, centre=2.0))
+    obs, action = torch.full((3, 1), -5.0), torch.tensor([[-2.5], [0.0], [2.5]])
+    assert (dynamics.step(obs, action).next_obs - (obs / 2 + action)).abs().max() < 0.1
+
+
+def test_a_bad_trial_costs_one_episode_and_makes_the_next_more_careful(model, monkeypatch):
+    """The learner here turns the policy round."""
+
+    def turned(self, start, *_):
+        net = copy.deepcopy(start)
+        net.actor.layers(net.actor.flat)[-1][1].sub_(1)
+        return net
+
+    monkeypatch.setattr(ImaginedTask, "improved", turned)
+    agent, (first, worse, third) = curve(with_settings(model, tuning=0), Spring(), 3)
     assert worse < first - 5 and third == approx(first, abs=0.7)
-    assert curve(with_settings(model, tuning=0, rollback=False), Spring(), 3)[1][2] < first - 5
+    assert agent.model.radius < model.radius
 
 
-def test_a_policy_that_the_model_expects_less_of_never_plays(model):
-    wild = replace(
-        model, config=overlay(model.config, {"imagination": {"learning_rate": 30.0}, "adapt": {"tuning": 0}})
+def test_the_clone_plays_where_the_policy_does_clearly_worse(model):
+    """Here the two have changed places."""
+    swapped = replace(with_settings(model, dyna_updates=1), policy=model.clone, clone=model.policy)
+    first, second = curve(swapped, Spring(), 2)[1]
+    assert second > 19 > 16 > first
+
+
+@pytest.mark.parametrize(
+    ("earned", "promised", "fallback", "radius", "explores"),
+    [(11, 11, None, 7, False), (9, 11, None, 5, False), (7, 11, "best", 2.5, False), (10, 20, None, 2.5, True)],
+    ids=["promise kept", "promise missed", "bad trial", "poor model"],
+)
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (0.01, -500)])
+def test_real_returns_move_the_radius(earned, promised, fallback, radius, explores, scale, shift):
+    best, earned, promised, worst = (scale * each + shift for each in (10, earned, promised, 0))
+    verdict = judged(
+        Trials(best="best", best_reward=best, promised=promised), "new", earned, Rewards(worst, best), {}, 5
     )
-    assert min(curve(wild, Spring(), 2)[1]) > 19
+    assert (verdict.fallback, verdict.radius, verdict.trials.explores) == (fallback, radius, explores)
 
 
-def test_a_model_that_is_known_to_flatter_must_promise_that_much_more(model):
-    for flattery, stays in ((1.0, False), (3.0, True)):
-        agent = curve(replace(with_settings(model, dyna_updates=20, correct=False), flattery=flattery), pushed(), 2)[0]
-        assert (agent.knowledge.controller.net is model.familiar_policy) == stays
+def test_noise_keeps_within_the_limits_and_out_of_the_exported_policy(model):
+    agent = with_settings(model, dyna_updates=0).agent(planner="policy", limits={"action[0]": (0.1, 0.4)})
+    agent.trials = agent.trials._replace(explores=True)
+    rows = play(Spring(), agent.act, observe=agent.observe)
+    noise = rows["action"] - agent.policy(torch.tensor(rows["obs"]).float()).numpy()
+    assert noise[-10:].std() > 0.01 and rows["action"].min() > 0.0999 and rows["action"].max() < 0.4001
+    rows = play(Spring(), agent.act)  # it would learn nothing from steps that it does not observe
+    assert rows["action"][1:] == approx(agent.policy(torch.tensor(rows["obs"][1:]).float()).numpy(), abs=1e-5)
 
 
-def test_a_clone_that_beat_the_learned_policy_plays_until_its_own_return_is_known(model):
-    for flattery, stays in ((1.0, False), (1.001, True)):
-        own = replace(with_settings(model, dyna_updates=30, correct=False), flattery=flattery)
-        own = replace(own, familiar_policy=own.policy)
-        agent = own.agent(own.condition(**wandering(pushed(), 3)), planner="policy")
-        agent.learn()
-        assert (agent.knowledge.controller.net is own.familiar_policy) == stays
+def test_reset_waits_until_there_is_enough_to_learn_from(model):
+    agent, rounds = with_settings(model, dyna_updates=1).agent(), []
+    for row in zip(*wandering(Spring(), 1).values(), strict=True):
+        agent.observe(*row)
+        agent.reset()
+        rounds.append(agent.trials.rounds)
+    assert rounds[5] == 0 and rounds[-1] == 1
+
+
+def test_the_promise_keeps_to_the_limits_of_actions_and_returns_count_the_last_action(model):
+    free, bound = (with_settings(model, dyna_updates=2).agent(limits=x) for x in (None, {"action[0]": (-1, 0)}))
+    free.learn(), bound.learn()
+    assert bound.promised_return < 10 < 18 < free.promised_return
+    rows = model.memory.data.rows(slice(5))
+    moving = model.agent(planner="mpc", reward=lambda o, a, n, last_action: (a - last_action)[..., 0])
+    assert moving.dynamics.rewards(rows)[0, 1:].tolist() == approx(rows.action.diff(dim=0)[:, 0].tolist())
 
 
 def test_a_glitch_that_was_observed_is_left_out_of_the_estimate(model):
@@ -211,22 +231,7 @@ def test_a_glitch_that_was_observed_is_left_out_of_the_estimate(model):
     for step in zip(*rows.values(), strict=True):
         agent.observe(*step)
     agent.learn(updates=0)
-    assert agent.knowledge.estimate.rows == 3 * STEPS - 2
-
-
-def test_episodes_that_end_at_once_make_it_gentler_and_then_bolder(model):
-    env = Spring(gain=6, edge=1.5)
-    agent = with_settings(model, dyna_updates=2, fit=False, correct=False).agent(planner="policy")
-    boldness, lengths = [], []
-    for seed in range(5):
-        episode(agent, env, seed)
-        boldness.append(agent.knowledge.controller.boldness), lengths.append(env.steps)
-    survived = lengths.index(STEPS)
-    assert lengths[0] < 3 and boldness[survived] < 1 == boldness[0] and boldness[survived + 1] > boldness[survived]
-    agent = with_settings(model, dyna_updates=2, fit=False, correct=False, caution=False).agent(planner="policy")
-    for seed in range(survived + 1):
-        episode(agent, env, seed)
-        assert env.steps < STEPS
+    assert agent.tracker.estimate.rows == 3 * STEPS - 2
 
 
 @pytest.mark.parametrize(
@@ -274,7 +279,7 @@ def test_a_saved_agent_goes_on_exactly_where_it_was(model, tmp_path, planner):
     agent, env = with_settings(model, dyna_updates=6).agent(planner=planner), pushed()
     episode(agent, env), episode(agent, env)
     obs = env.reset(seed=0)[0]
-    while not (agent.revision and agent.revision.pieces):  # in the middle of its work on an estimate
+    for _ in range(7):
         agent.observe(obs, action := agent.act(obs), None, obs := env.step(action)[0])
     agent.save(tmp_path / "agent.safetensors")
     copies = [
@@ -304,22 +309,34 @@ def test_a_saved_agent_asks_for_its_reward_and_a_failed_save_loses_nothing(model
     assert metamodel.load_agent(path, reward).act([0.3]) == agent.act([0.3])
 
 
-def test_a_steps_work_and_the_experience_are_bounded(model, monkeypatch):
-    monkeypatch.setattr(context, "KEPT_ROWS", 700)
-    passed, step = [], Ensemble.step
+def test_an_agent_whose_reward_has_changed_is_saved_and_loaded(model, tmp_path):
+    aim = {"at": 0.3}
 
-    def counted(self, obs, *more):
-        passed[-1] += obs.shape[:-1].numel()
-        return step(self, obs, *more)
+    def reward(obs, action, next_obs):
+        return -(next_obs[..., 0] - aim["at"]).abs()
+
+    agent = with_settings(model, dyna_updates=2).agent(planner="policy", reward=reward)
+    agent.save(tmp_path / "agent.safetensors")
+    aim["at"] = -0.5
+    assert metamodel.load_agent(tmp_path / "agent.safetensors", reward).act([0.0]) == agent.act([0.0]) < 0
+
+
+def test_a_steps_work_and_the_experience_are_bounded(model, monkeypatch):
+    monkeypatch.setattr(buffer, "KEPT_ROWS", 700)
+    passed, fit = [], Ensemble.fit
+
+    def counted(self, rows):
+        passed[-1] += self.tasks * rows.obs.shape[1]
+        return fit(self, rows)
 
     agent, rows = model.agent(planner="policy"), wandering(Spring(), 80)
     rows["next_obs"][1500:] -= 2 * rows["action"][1500:]  # the motor reverses
-    monkeypatch.setattr(Ensemble, "step", counted)
+    monkeypatch.setattr(Ensemble, "fit", counted)
     for row in zip(*rows.values(), strict=True):
         passed.append(0)
         agent.observe(*row)
         assert agent.experience.size <= 700
-    assert max(passed) <= 1900 < sum(passed) / 10
+    assert max(passed) <= 500 < sum(passed) / 10
     assert len(agent.changes) == 1 and 1500 < agent.changes[0] < 1550
 
 

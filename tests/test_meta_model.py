@@ -8,8 +8,8 @@ import pytest
 from tiny import GOAL, best_return, play, point_context, point_env, point_return, with_settings
 
 import metamodel
-from metamodel.eval.validate import choose_planner, choose_policies
-from metamodel.model.estimate import Novelty
+from metamodel.eval.validate import choose_planner, choose_policy
+from metamodel.train.policy import Candidates
 
 FAR = (1.6, -0.6)  # training goals end at x = 0.5
 
@@ -63,28 +63,20 @@ def test_a_saved_model_loads_whole(point_model, point_dynamics, tmp_path):
     assert point_return(loaded.agent(dynamics).act) == point_return(point_model.agent(point_dynamics).act)
 
 
+@pytest.mark.parametrize("offset", [0, -1000, 1000])
 @pytest.mark.parametrize(
-    ("real", "familiar", "unfamiliar", "flattery"),
-    [
-        ((110, 100), "learned", "learned", 1),
-        ((80, 100), "clone", "learned", 1.5),
-        ((30, 200), "clone", "clone", 20 / 3),
-    ],
+    ("cloned", "familiar", "unfamiliar"), [(100, "wide", "wide"), (120, "clone", "wide"), (200, "clone", "clone")]
 )
-def test_real_returns_choose_between_the_offline_policies(point_model, real, familiar, unfamiliar, flattery):
+def test_validation_returns_choose_the_radius_and_the_policy(point_model, cloned, familiar, unfamiliar, offset):
     data = point_model.memory.data
-    memory = replace(point_model.memory, data=data._replace(reward=0 * data.reward))
-    model = replace(point_model, policy="learned", familiar_policy="clone", flattery=1, memory=memory)
-    choose_policies(model, np.array(real), np.array([120, 100]), steps=10)
-    assert (model.familiar_policy, model.policy, model.flattery) == (familiar, unfamiliar, pytest.approx(flattery))
-
-
-def test_a_clone_is_not_told_of_physics_that_it_has_never_seen():
-    model = metamodel.load("pendulum")
-    far = model.estimator.average_task._replace(task=9 + model.space.nominal, novelty=Novelty(5, 1, 1))
-    for flattery, told in ((1.0, far.task), (3.0, model.space.nominal)):
-        policy = replace(model, flattery=flattery).wired([far], model.policy)
-        assert policy.tasks[0, 0, : len(told)].tolist() == told.tolist()
+    model = replace(point_model, clone="clone")
+    model.memory = replace(model.memory, data=data._replace(reward=0 * data.reward + offset / 10))
+    policies = Candidates("clone", {1: "narrow", 2: "wide", 4: "wider"})
+    choose_policy(model, policies, cloned + offset, {1: 90 + offset, 2: 110 + offset, 4: offset}, steps=10)
+    near = point_model.estimator.average_task
+    far = near._replace(novelty=near.novelty._replace(score=2))
+    assert [*map(model.offline_policy, (near, far))] == [familiar, unfamiliar]
+    assert model.radius == (1 if unfamiliar == "clone" else 2)
 
 
 def test_the_policy_is_the_default_planner_unless_it_loses_clearly():

@@ -9,18 +9,15 @@ import torch
 from gymnasium.spaces import Box
 from pytest import approx
 
-from metamodel.adapt.estimator import Estimator, Prior
-from metamodel.adapt.ridge import Fleet
-from metamodel.adapt.wiring import wired
-from metamodel.adapt.work import finish
+from metamodel.adapt.estimator import Estimator
 from metamodel.config import AdaptSettings, Config, ModelSettings
 from metamodel.data.logs import Logs, Transitions
 from metamodel.data.sampler import Sampler
 from metamodel.eval import quality
 from metamodel.model.domain import Domain
 from metamodel.model.dynamics import TaskDynamics
-from metamodel.model.estimate import Thresholds
-from metamodel.model.task_space import TaskSpace
+from metamodel.model.residual import linear_model
+from metamodel.model.task import TaskSpace, Thresholds, wired
 from metamodel.run.folder import Run
 from metamodel.train.model import learn_model
 from metamodel.train.structure import choose_structure, probe_errors
@@ -53,8 +50,8 @@ def trained(tmp_path_factory):
 
 
 def by_z_alone(world, space, context, fit=True):
-    prior, settings = Prior.of(world, space, Logs.of([rows(200, rng())] * 8)), AdaptSettings(fit=fit, correct=False)
-    return finish(Estimator(world, space, prior, settings, Thresholds()).update(context))
+    linear, settings = linear_model(world.domain, context), AdaptSettings(fit=fit, correct=False)
+    return Estimator(world, space, linear, np.inf, settings, Thresholds()).infer(context)
 
 
 def conditioned(trained, gain, fit=True):
@@ -67,11 +64,11 @@ def predicted_gain(dynamics):
     return dynamics.step([0.0], [0.8]).next_obs.item() / 0.8
 
 
-def test_the_priors_linear_model_is_least_squares(trained):
+def test_the_logs_linear_model_is_least_squares(trained):
     world, logs = trained[0], Transitions.join([rows(500, rng(1), gain=0.5), rows(500, rng(2), gain=1.0)])
     x = torch.cat([world.domain.inputs(logs.obs, logs.action), torch.ones(logs.size, 1)], dim=1)
     expected = np.linalg.lstsq(x.numpy(), world.domain.change.clipped(logs.next_obs - logs.obs).numpy())[0]
-    assert Fleet.of(world.domain, [logs]).mean.numpy() == approx(expected, abs=1e-3)
+    assert linear_model(world.domain, logs).numpy() == approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(("refine", "least", "most"), [(True, 0.42, 0.58), (False, 0.65, 1.5)])

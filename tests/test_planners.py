@@ -8,13 +8,12 @@ from pytest import approx
 from metamodel.planners import MPC, SearchSettings, Step
 from metamodel.planners import mpc as mpc_module
 from metamodel.planners.actor_critic import ActorCritic
-from metamodel.planners.dynamics import Path
+from metamodel.planners.dynamics import Path, step_by_step
 from metamodel.planners.learner import PolicyLearner, lambda_returns
 from metamodel.planners.optimisers import cem_weights, mppi_weights, optimise
 from metamodel.planners.policy import Policy
 from metamodel.planners.sac import SAC, Batch, learn_from
 from metamodel.planners.settings import ImaginationSettings, LearnerSettings
-from metamodel.planners.support import Ground, Support
 
 BOUNDS = [-1.0], [1.0]
 
@@ -87,26 +86,45 @@ def test_plans_that_score_nan_never_win(optimiser):
     assert best.item() == approx(-0.5, abs=0.15)
 
 
-def test_returns_stop_at_a_termination_and_turn_poor_outside_the_support():
-    """Three rollouts of two steps: one goes on, one terminates in its first step, and one is half known there."""
+def test_returns_stop_at_a_termination_and_turn_poor_without_trust():
+    """Three rollouts of two steps: one goes on, one terminates in its first step, and one is half trusted there."""
     reward, ends = torch.tensor([[1.0] * 3, [2.0] * 3]), torch.tensor([[False, True, False], [False] * 3])
     known, values = torch.tensor([[1, 1, 0.5], [1, 1, 1]]), torch.tensor([[8.0] * 3, [4.0] * 3])
     returns = lambda_returns(Path(reward, reward, ends), known, values, torch.tensor(-10.0), discount=0.5, trace=0.75)
     assert returns.tolist() == [[1 + (0.25 * 8 + 0.75 * 4) / 2, 1, (3.5 - 10) / 2], [4, 4, 4]]
 
 
-def learned(line, logged, worst, updates=150):
-    """A policy that is told each task's goal, where real data is the states `logged` [rows]."""
-    net, settings = ActorCritic(1, 1, 1, 32, rng(), critics=1), ImaginationSettings(0, 64, 3, 10, 0.7)
-    ground = Ground(logged[:, None], Support.of(logged[:, None]), worst, torch.tensor([worst, worst + 2]), np.inf)
-    net.expect(ground.rewards, settings.discount)
-    PolicyLearner(net, settings).improve(Policy(net, line.goals * (len(line.goals) > 1)), line, ground, updates, rng())
+class KnownLine(Line):
+    """As an ensemble of one member, which loses its trust beyond `edge`."""
+
+    members = 1
+
+    def __init__(self, goals, edge=np.inf):
+        super().__init__(goals)
+        self.edge = edge
+
+    def step(self, obs, action):
+        step = super().step(obs, action)
+        return step._replace(trust=(-(step.next_obs[..., 0].abs() - self.edge).relu()).exp())
+
+    def roll_out(self, obs, act, steps, generator):
+        return step_by_step(self, obs, act, steps)
+
+
+def learned(line, starts, worst, updates=150):
+    """A policy that is told each task's goal."""
+    net, settings, generator = ActorCritic(1, 1, 1, 32, rng(), critics=1), ImaginationSettings(0, 64, 3, 10, 0.7), rng()
+    net.expect(torch.tensor([worst, worst + 2]), settings.discount)
+    learner = PolicyLearner(net, settings, starts[:, None], worst)
+    policy = Policy(net, line.goals * (len(line.goals) > 1))
+    for step in range(updates):
+        learner.update(policy, line, step, updates, generator)
     return net
 
 
 @pytest.fixture(scope="module")
 def dyna_net():
-    return learned(Line(np.linspace(-1.2, 1.2, 16).tolist()), torch.linspace(-1.5, 1.5, 100), -1.0, 300)
+    return learned(KnownLine(np.linspace(-1.2, 1.2, 16).tolist()), torch.linspace(-1.5, 1.5, 100), -1.0, 300)
 
 
 def test_the_learner_finds_the_best_policy_and_its_value_in_any_model(dyna_net):
@@ -116,18 +134,20 @@ def test_the_learner_finds_the_best_policy_and_its_value_in_any_model(dyna_net):
 
 
 @pytest.mark.parametrize("goal", [4.0, 400.0], ids=["small rewards", "far below 0"])
-def test_the_learner_stays_near_its_data_whatever_the_sign_of_the_reward(goal, monkeypatch):
-    """The model pays for going right, and data ends at 0.2."""
-    line, logged = Line([goal]), torch.linspace(-0.2, 0.2, 100)
-    assert 0.1 < walk(Policy(learned(line, logged, 0.8 - goal, 80), 0 * line.goals), line)[0] < 0.7
-    monkeypatch.setattr(Support, "known", lambda self, obs: torch.ones(obs.shape[:-1]))
-    assert walk(Policy(learned(line, logged, 0.8 - goal, 80), 0 * line.goals), line)[0] > 1.2
+def test_the_learner_stays_where_the_model_is_trusted_whatever_the_sign_of_the_reward(goal):
+    """The model pays for going right."""
+
+    def reached(edge):
+        net = learned(KnownLine([goal], edge), torch.linspace(-0.2, 0.2, 100), 0.8 - goal, 80)
+        return walk(Policy(net, torch.zeros(1, 1)), Line([goal]))[0]
+
+    assert 0.1 < reached(edge=0.2) < 0.7 and reached(edge=np.inf) > 1.2
 
 
-def test_the_support_follows_a_trail_but_not_a_leap():
-    support, far = Support.of(torch.randn(500, 2, generator=rng())), torch.tensor([[24.0, 0.0]])
-    trail, leap = torch.linspace(0, 1, 200)[:, None] * far, torch.cat([0 * far, far / 2, far.repeat(198, 1)])
-    assert [support.grown(rows, rows[:1]).known(far).item() for rows in (trail, leap)] == [1, 0]
+def test_a_step_unpacks_as_four_predictions_and_keeps_its_trust():
+    step = KnownLine([0.0], edge=0).step(torch.ones(1, 1, 1), torch.zeros(1, 1, 1))
+    assert len(step) == 4 and step._replace(reward=step.reward + 1).trust.item() == approx(np.exp(-1))
+    assert Step(*step).trust == 1
 
 
 def test_guided_mpc_corrects_a_misled_policy(dyna_net):
@@ -149,11 +169,3 @@ def test_the_regulariser_holds_the_policy_to_the_logged_action():
     # Half the rows pull towards -0.5, and the reward's slope is 1: the balance is at -0.5 + 2 / cloning.
     assert learned_action(10) == approx(-0.3, abs=0.12)
     assert learned_action(0) > 0.5
-
-
-def test_the_support_measures_the_distance_to_its_nearest_point():
-    support, obs = Support.of(torch.randn(500, 4, generator=rng())), 3 * torch.randn(5, 40, 4, generator=rng(1))
-    exact = torch.cdist((obs - support.centre) / support.radius, support.points[None]).amin(-1)
-    assert 0.1 < (exact < 1).float().mean() < 0.9
-    torch.testing.assert_close(support.distance(obs), exact, atol=1e-3, rtol=0)
-    torch.testing.assert_close(support.distance(obs, least=1), exact.clamp(min=1), atol=1e-3, rtol=0)

@@ -168,7 +168,7 @@ def test_a_disturbance_that_lasts_leaves_no_offset(model, monkeypatch):
         return abs((trial(agent, np.full(90, 45.0), draught=15) - 45)[-25:].mean())
 
     assert offset() < 0.2
-    monkeypatch.setattr("metamodel.adapt.steering.WINDOW", 0)
+    monkeypatch.setattr("metamodel.adapt.control.WINDOW", 0)
     assert offset() > 0.6
 
 
@@ -211,6 +211,14 @@ def test_a_model_with_very_wide_bands_does_not_flee_from_a_limit(model):
     unsure.world.band_scales[1:] *= 50
     agent = unsure.agent(unsure.condition(**context()), reward=tracking, limits=LIMITS)
     assert trial(agent, np.full(30, 46.0))[-8:].mean() == approx(46, abs=0.3)
+
+
+def test_a_sensor_that_freezes_for_a_while_costs_no_experience(model):
+    agent, rows = model.agent(model.condition(**context(rows=1000)), reward=tracking), context(rows=110, seed=2)
+    rows["obs"][55:80] = rows["next_obs"][54:79] = rows["obs"][55]
+    for obs, next_obs, action, ambient in zip(*rows.values(), strict=True):
+        agent.observe(obs, action, None, next_obs, exogenous=ambient)
+    assert agent.dynamics.context.size > 1000
 
 
 def test_a_limit_that_cannot_hold_is_overstepped_least_with_a_warning(model):
@@ -256,7 +264,7 @@ def test_an_agent_learns_a_unit_by_watching_and_goes_on_when_saved(model, tmp_pa
         each.observe(rows["next_obs"][-1], action, None, rows["next_obs"][-1])
     assert np.array_equal(*(each.act(rows["next_obs"][-1], **given) for each in both))
     agent.reset()
-    assert agent.steering.recent.state is None
+    assert agent.pilot.recent.state is None
 
 
 @pytest.mark.parametrize(

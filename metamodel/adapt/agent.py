@@ -1,110 +1,110 @@
 """An agent in one task, at two speeds.
 
-every step     observe -> a little work on the task's estimate -> the policy, told that estimate -> plan -> act
+every step     observe -> one step on the task's estimate -> the policy, told that estimate, or a planner -> act
 between runs   learn   -> fine-tune the ensemble on all that it has seen -> improve the policy in it
 """
 
 import os
 import warnings
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..adapters.export import ExportedPolicy, export_onnx
+from ..checkpoint import model_tensors, packed
 from ..config import Planner
+from ..data.buffer import EpisodeBuffer
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..model.dynamics import TaskDynamics
-from ..model.objective import Objective, Reward
+from ..model.reward import Objective, Outlook
+from ..model.task import TaskEstimate
+from ..planners.actor_critic import ActorCritic
 from ..planners.checks import torch_defaults, whole_number
 from ..planners.policy import Policy
 from ..progress import Progress
-from ..seeds import seed_for
-from ..storage import blaming_contents, checked_path, nested, read_tensors, section, write_tensors
-from .aims import default_planner, objective_of
-from .change import MIN_BEFORE, ChangeDetector, since_change
-from .context import EpisodeBuffer, Observer, is_due
-from .estimator import RESIDUAL_ROWS
-from .export import ExportedPolicy, export_onnx
-from .knowledge import Knowledge
-from .learning import learned
-from .saving import knowledge_tensors, stored_knowledge
-from .steering import Steering
-from .work import STEP_ROWS, Work
+from ..seeds import torch_rng
+from ..storage import checked_path, write_tensors
+from .change import BATCH, Tracker
+from .choice import Trials
+from .context import Observer, is_due, no_context
+from .control import Controller, Pilot
+from .learn import EXPLORATION, Episodes, learned, without_glitches
+from .objective import default_planner, for_set_points, likely_goals
+from .trained import TrainedModel
 
-JUDGED_TOGETHER = 3  # steps: the model takes hardly longer over a few rows than over one
-URGENCY = 2  # times the usual work of a step, while a change of task is suspected
-WARNING_ROWS = 16  # fewer say too little to warn of
+LEAST_NEW = 50  # steps: `reset` learns from so many, or from a logged episode's if that is shorter
 PATIENCE = 3.0  # seconds of learning before its progress is shown
-
-
-class Revision(NamedTuple):
-    """Work on the estimate that is spread over steps. It follows from these alone, so it can be taken up again."""
-
-    begun: int  # at this many steps seen
-    suspected: int  # the rows since a suspected change of task, or 0
-    pieces: int = 0  # done so far
 
 
 @dataclass
 class Counts:
     seen: int = 0
     """Steps observed."""
-    revised_at: int = 0
     learned_at: int = 0
+    """At the last round of learning, or at the start of the present task."""
     changes: list[int] = field(default_factory=list)
     has_warned: bool = False
 
 
 class AdaptiveAgent(Observer):
-    """It revises its estimate of the task as it observes, forgets what came before a change, and learns between
-    episodes."""
+    """It revises its estimate of the task as it observes, notices a change, and learns between episodes."""
 
     def __init__(
         self,
-        knowledge: Knowledge,
-        experience: Transitions,
+        model: TrainedModel,
+        estimate: TaskEstimate,
+        context: Transitions,
         planner: Planner | None,
         seed: int,
         objective: Objective | None = None,
         quiet: bool = False,
     ) -> None:
-        model = knowledge.model
+        # The task is always told through the model of the logs, so that what is familiar never drifts.
+        self.trained, self.model, self.seed, self.quiet = model, model, seed, quiet
         self.objective = objective = objective or Objective()
-        self.planner = planner or default_planner(model, knowledge.estimate, objective)
-        self.seed, self.reward, self.quiet = seed, objective.reward, quiet
+        self.planner = planner or default_planner(model, estimate, objective)
+        if objective.has_goal:
+            self.trained = self.model = model = for_set_points(model)
         self.domain, self.device = model.world.domain, model.device
         self.domain.limit(self)
         self.bounds = objective.bounds or self.bounds
-        self.steering = Steering(objective, self.planner)
-        self.experience, self.detector = EpisodeBuffer(experience), ChangeDetector()
-        self.counts = Counts(has_warned=knowledge.estimate.novelty.out_of_depth)
-        self.revision: Revision | None = None
-        self._work: Work[Knowledge | None] | None = None
-        self._adopt(knowledge)
+        self.tracker, self.trials = Tracker(model.estimator, estimate, context), Trials()
+        self.counts = Counts(has_warned=estimate.novelty.out_of_depth)
+        is_plain = objective.is_plain and self.planner != "gradient" and not self.domain.layout.exogenous
+        self.pilot = (Pilot if is_plain else Controller)(model, self.planner, objective, seed)
+        self.pilot.plan_in(model, estimate, self.experience.latest(BATCH))
+        self._rewire()
 
     @property
     @torch_defaults()
+    @torch.no_grad()
     def dynamics(self) -> TaskDynamics:
         """Its present model of the task."""
-        dynamics = self.knowledge.model.dynamics([self.knowledge.estimate], self.reward)
-        return dynamics.for_user(self.experience.latest()).facing(self.steering.latest_aim)
+        goals, dynamics = self.pilot.goals, self.model.dynamics([self._corrected()], self.objective.reward)
+        return dynamics.for_user(self.tracker.present()).facing(Outlook(None if goals is None else goals[None, :1]))
+
+    @property
+    def experience(self) -> EpisodeBuffer:
+        return self.tracker.experience
+
+    @property
+    def net(self) -> ActorCritic:
+        """The policy that plays."""
+        return self.trials.playing or self.model.offline_policy(self.tracker.estimate)
 
     @property
     @torch_defaults()
     def policy(self) -> ExportedPolicy:
-        """Its present policy, with no planning, as a plain module from states (and any goal) to actions. It first
-        learns one, if it has none for its reward."""
+        """Its present policy, with no planning and no noise, as a plain module from states (and any goal) to actions.
+        It first learns one, if it has none for its reward and limits."""
         self._ensure_policy()
-        return ExportedPolicy(self.wired_policy, self.bounds)
-
-    @property
-    def wired_policy(self) -> Policy:
-        return self.steering.policy
+        return ExportedPolicy(self.wired_policy)
 
     def export(self, path: str | os.PathLike) -> None:
         """That policy as an ONNX file, with its past steps as an input and an output."""
@@ -118,33 +118,57 @@ class AdaptiveAgent(Observer):
     @property
     def promised_return(self) -> float | None:
         """What the model expects of the next episode, since `learn`."""
-        return self.knowledge.promised
+        return None if self.trials.promised is None else self.trials.promised * self.trials.steps
 
     def act(
         self, obs: ArrayLike | Tensor, goal: ArrayLike | None = None, exogenous: ArrayLike | None = None
     ) -> np.ndarray:
         """The action for an observation. `goal` and `exogenous` are each [dim] for now, or [steps, dim] from now on."""
-        if self.reward or goal is not None or exogenous is not None or self.domain.layout.exogenous:
-            with torch_defaults():
-                self.steering.look_ahead(goal, exogenous)
-                if self.planner == "policy" and self.reward and not self.knowledge.taught:
-                    self._ensure_policy()
-                if self.steering.follows_policy and not self.knowledge.has_policy_for(self.reward):
-                    self._adopt(self.knowledge)  # the reward has changed, and the policy would ignore that
+        with torch_defaults():
+            self.pilot.look_ahead(goal, exogenous)
+            if self.planner == "policy" and self.objective.reward and not self.trials.learned_for:
+                self._ensure_policy()
         return super().act(obs)
 
     def decide(self, obs: Tensor) -> Tensor:
-        return self.steering.decide(obs, self.quiet)
+        recent, policy = self.pilot.recent, self.wired_policy
+        is_observing = recent.action is not None and not recent.is_open
+        action = self.pilot.decide(obs, policy if self.planner != "gradient" and self._has_policy() else None)
+        if self.trials.explores and is_observing:  # or it would learn nothing by it
+            action = policy.with_noise(action, EXPLORATION, torch_rng(self.seed, self.counts.seen, device=self.device))
+        recent.action, recent.is_open = action.clamp(*policy.bounds), True
+        return recent.action
 
     def last_exogenous(self) -> Tensor | None:
-        return self.steering.last_exogenous()
+        forecast = self.pilot.outlook.exogenous
+        return forecast[:1] if self.pilot.recent.is_open and forecast is not None else None
+
+    @torch.no_grad()
+    def record(self, step: Transitions, running: np.ndarray) -> None:
+        counts, pilot = self.counts, self.pilot
+        if not (step := pilot.recent.observed(step, pilot.at_rest)).size:
+            return
+        counts.seen, before = counts.seen + 1, self.tracker.estimate
+        if since := self.tracker.add(step):
+            counts.changes.append(counts.seen)
+            counts.learned_at, counts.has_warned = max(counts.learned_at, counts.seen - since), False
+            self.model, self.trials = self.trained, self.trials.without_returns()
+        if self.tracker.estimate is not before:
+            self._rewire()
+        planned_with = pilot.dynamics.estimates[0].rows
+        if pilot.searches and (since or is_due(self.tracker.estimate.rows - planned_with, planned_with)):
+            pilot.plan_in(self.model, self._corrected(), self.experience.latest(BATCH))
+        self._warn_once()
 
     @torch_defaults()
     def reset(self) -> None:
-        """Call at the start of each episode. It first learns from any steps that it has not yet learned from."""
-        if self.counts.seen > self.counts.learned_at:
+        """Call at the start of each episode. It first learns, if it has observed enough that is new."""
+        self.experience.end_episode()
+        if self.counts.seen - self.counts.learned_at >= min(
+            LEAST_NEW, int(self.model.memory.episodes[1].median()) // 2 + 1
+        ):
             self.learn()
-        self.steering.reset()
+        self.pilot.reset()
 
     @torch_defaults()
     def learn(self, updates: int | None = None) -> None:
@@ -152,140 +176,111 @@ class AdaptiveAgent(Observer):
         self._learn(updates, trains_policy=self.planner in ("policy", "guided"))
 
     def prepared(self) -> Self:
-        """After a round of learning, if it needs a policy for the user's objective or its context is unfamiliar. A
-        clone would stay until it has played."""
-        model, estimate, controller = self.knowledge[:3]
-        is_own = (self.reward or self.objective.limits) and not self.objective.has_goal
-        needs_policy = is_own and self.planner in ("policy", "guided")
-        if needs_policy or (estimate.novelty.out_of_depth and not model.is_clone(controller.net)):
+        """After a round of learning, if it needs a policy for the user's objective. An unfamiliar context gets a short
+        round, unless validation found learning in this model to be of no use."""
+        if not (self.objective.is_plain or self.objective.has_goal) and self.planner in ("policy", "guided"):
             self.learn()
+        elif self.tracker.estimate.novelty.out_of_depth and self.model.policy is not self.model.clone:
+            self.learn(-(-self.model.config.adapt.dyna_updates // 3))
         return self
-
-    def _learn(self, updates: int | None, trains_policy: bool) -> None:
-        config, counts, goals = self.knowledge.model.config, self.counts, self.steering.goals
-        updates = config.adapt.dyna_updates if updates is None else whole_number("updates", updates)
-        played, objective = min(counts.seen - counts.learned_at, self.experience.size), self.steering.objective
-        if objective.has_goal and goals is None:  # there is nothing to aim for yet
-            played, objective, trains_policy = 0, Objective(), False
-        given = self.experience.latest(), played, objective, goals, updates, self.seed
-        self._adopt(learned(self.knowledge, *given, Progress(None, self.quiet, PATIENCE), trains_policy))
-        self.counts = replace(counts, revised_at=counts.seen, learned_at=counts.seen)
-        self.revision, self.detector = None, ChangeDetector()
-        self.experience.end_episode()
-        self._warn_once()
-
-    def _ensure_policy(self) -> None:
-        if self.objective.has_goal and self.steering.goals is None:
-            raise MetamodelError(
-                "the reward names a goal, and this agent has been given none: pass goal= to `act` first"
-            )
-        ignores_limits = self.objective.limits and self.knowledge.model.is_offline(self.knowledge.controller.net)
-        if ignores_limits or not self.knowledge.has_policy_for(self.reward):
-            self._learn(None, trains_policy=True)
-        if not self.knowledge.has_policy_for(self.reward):
-            raise MetamodelError(
-                "no policy can be learned for this reward: it changes from call to call, or adapt.dyna_updates is 0"
-            )
 
     @torch_defaults()
     def save(self, path: str | os.PathLike) -> None:
         """Its model, policy, estimate and experience, for `metamodel.load_agent`. The file is replaced atomically."""
-        tensors, facts = knowledge_tensors(self.knowledge)
-        tensors |= nested("experience", self.experience.latest()._asdict())
-        tensors |= nested("steering", self.steering.tensors())
-        own: dict[str, Any] = {"planner": self.planner, "seed": self.seed, "has_own_reward": self.reward is not None}
-        own |= {"counts": asdict(self.counts), "detector": asdict(self.detector), "revision": self.revision}
-        own |= {"limits": self.objective.ranges}
-        write_tensors(checked_path("path", path), "an agent", tensors, {**facts, **own})
+        state = {
+            "planner": self.planner,
+            "seed": self.seed,
+            "has_own_reward": self.objective.reward is not None,
+            "limits": self.objective.ranges,
+            "world": self.model.world.state_dict(),
+            "usual": self.model.usual,
+            "radius": self.model.radius,
+            "counts": asdict(self.counts),
+            "tracker": self.tracker.state(),
+            "trials": self.trials.state(self.trained.policy, self.trained.clone),
+            "planned_with": self.pilot.dynamics.estimates[0],
+            "pilot": self.pilot.state(),
+        }
+        tensors, facts = model_tensors(self.trained)
+        facts["agent"] = packed(state, "agent", tensors)
+        write_tensors(checked_path("path", path), "an agent", tensors, facts)
 
     @staticmethod
-    def load(path: Path, reward: Reward | None, device: torch.device) -> "AdaptiveAgent":
-        tensors, facts = read_tensors(path, "an agent")
-        tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
-        with blaming_contents(path):
-            knowledge = stored_knowledge(tensors, facts, device)
-            experience = Transitions(**section("experience", tensors))
-            planner, seed, had_own_reward = facts["planner"], facts["seed"], facts["has_own_reward"]
-            limits = dict(facts["limits"])
-        if had_own_reward and reward is None:
-            raise MetamodelError(f"the agent in {path} had a reward of its own: pass the same function as reward=")
-        if reward is not None and not had_own_reward:
-            raise MetamodelError(f"the agent in {path} acted for the learned reward: leave `reward` out")
-        agent = AdaptiveAgent(knowledge, experience, planner, seed, objective_of(knowledge.model, reward, limits))
-        with blaming_contents(path):
-            agent.counts, agent.detector = Counts(**facts["counts"]), ChangeDetector(**facts["detector"])
-            agent.revision = Revision(*facts["revision"]) if facts["revision"] else None
-            agent.steering.restore(section("steering", tensors))
-        agent._work = agent._taken_up(agent.revision) if agent.revision else None
+    def restored(model: TrainedModel, state: dict[str, Any], objective: Objective) -> "AdaptiveAgent":
+        """From what `save` stored."""
+        estimate, world = TaskEstimate.restored(state["planned_with"]), deepcopy(model.world)
+        agent = AdaptiveAgent(model, estimate, no_context(world.domain), state["planner"], state["seed"], objective)
+        world.load_state_dict(state["world"])
+        agent.model, agent.counts = (
+            replace(model, world=world, radius=state["radius"], usual=state["usual"]),
+            Counts(**state["counts"]),
+        )
+        agent.tracker.restore(state["tracker"])
+        agent.pilot.plan_in(agent.model, estimate, agent.experience.latest(BATCH))
+        agent.trials = Trials.restored(state["trials"], model.policy, model.clone)
+        agent.pilot.restore(state["pilot"])
+        agent._rewire()
         return agent
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_work": None}
+    def _rewire(self) -> None:
+        """Tells the policy that plays the present estimate."""
+        self.wired_policy: Policy = self.model.wired([self.tracker.estimate], self.net)
+        self.wired_policy.bounds = self.objective.bounds or self.wired_policy.bounds
 
-    @torch.no_grad()
-    def record(self, step: Transitions, running: np.ndarray) -> None:
-        counts, detector = self.counts, self.detector
-        if not (step := self.steering.observed(step)).size:
-            return
-        self.experience.append(step)
-        counts.seen += 1
-        if self.knowledge.model.config.adapt.changes and (counts.seen - counts.learned_at) % JUDGED_TOGETHER == 0:
-            detector.update(self.steering.dynamics, self.experience.latest(JUDGED_TOGETHER))
-        is_testing = self.revision and self.revision.suspected
-        if detector.suspects and not is_testing and self.experience.size - detector.rows >= MIN_BEFORE:
-            detector.tested = detector.rows
-            self.revision, self._work = Revision(counts.seen, min(detector.rows, RESIDUAL_ROWS // 2)), None
-        elif not self.revision and is_due(counts.seen - counts.revised_at, self.knowledge.estimate.rows):
-            counts.revised_at = counts.seen
-            self.revision, self._work = Revision(counts.seen, 0), None
-        self._work_a_little()
-
-    @torch.no_grad()
-    def _taken_up(self, revision: Revision) -> Work[Knowledge | None]:
-        """Its work, from where it has got to."""
-        since = self.counts.seen - revision.begun
-        rows = self.experience.latest(RESIDUAL_ROWS + since)
-        work = self._revise(rows.rows(slice(rows.size - since)), revision.suspected)
-        for _ in range(revision.pieces):
-            next(work)
-        return work
-
-    def _revise(self, rows: Transitions, suspected: int) -> Work[Knowledge | None]:
-        known = self.knowledge
-        if not suspected:
-            return known.revised((yield from known.model.estimator.update(rows, known.estimate)))
-        if (fresh := (yield from since_change(known.model, known.estimate, rows, suspected))) is None:
-            return None
-        return (yield from known.after_change(fresh, rows.rows(slice(-suspected, None)), self.reward, self.seed))
-
-    def _work_a_little(self) -> None:
-        spent = 0
-        while (revision := self.revision) and spent < STEP_ROWS * (URGENCY if revision.suspected else 1):
-            work, self._work = self._work or self._taken_up(revision), None  # an interrupted piece leaves it broken
-            try:
-                spent += next(work)
-                self.revision, self._work = revision._replace(pieces=revision.pieces + 1), work
-            except StopIteration as done:
-                self.revision = None
-                if done.value:
-                    self._conclude(revision, done.value)
-
-    def _conclude(self, revision: Revision, knowledge: Knowledge) -> None:
-        counts = self.counts
-        if revision.suspected:
-            self.experience.keep(revision.suspected + counts.seen - revision.begun)
-            counts.changes.append(counts.seen)
-            counts.revised_at, counts.has_warned, self.detector = revision.begun, False, ChangeDetector()
-        self._adopt(knowledge)
+    def _learn(self, updates: int | None, trains_policy: bool) -> None:
+        tracker, counts, reward, goals = self.tracker, self.counts, self.objective.reward, self.pilot.goals
+        updates = self.model.config.adapt.dyna_updates if updates is None else whole_number("updates", updates)
+        has_aim = goals is not None or not self.objective.has_goal
+        objective = self.pilot.objective if trains_policy and has_aim else None
+        goals = likely_goals(reward, goals) if objective and reward and goals is not None else None
+        estimate, rows = tracker.views[tracker.estimate.symmetry], tracker.present()
+        played, progress = min(counts.seen - counts.learned_at, rows.size), Progress(None, self.quiet, PATIENCE)
+        episodes = Episodes(without_glitches(rows, self.domain), rows.rows(slice(rows.size - played, None)), self.net)
+        estimate = tracker.estimator.converged(estimate, episodes.rows) if episodes.rows.size else estimate
+        self.model, self.trials = learned(
+            replace(self.trained, radius=self.model.radius),
+            self.trials,
+            estimate,
+            episodes,
+            objective,
+            goals,
+            updates,
+            self.seed,
+            progress,
+        )
+        counts.learned_at = counts.seen
+        self.experience.end_episode()
+        tracker.adopt(estimate)
+        self._rewire()
+        self.pilot.plan_in(
+            self.model, self._corrected() if self.pilot.searches else estimate, self.experience.latest(BATCH)
+        )
         self._warn_once()
 
-    def _adopt(self, knowledge: Knowledge) -> None:
-        self.steering.adopt(knowledge, self.experience.latest(WARNING_ROWS), seed_for(self.seed, self.counts.seen))
-        self.knowledge = knowledge
+    @torch.no_grad()
+    def _corrected(self) -> TaskEstimate:
+        estimate = self.tracker.estimate
+        return estimate if estimate.residual else self.model.estimator.corrected(estimate, self.tracker.present())
+
+    def _has_policy(self) -> bool:
+        """For its reward as it now is: a set point may have moved inside the function."""
+        return not self.objective.reward or self.objective.reward.matches(self.trials.learned_for)
+
+    def _ensure_policy(self) -> None:
+        if self.objective.has_goal and self.pilot.goals is None:
+            raise MetamodelError(
+                "the reward names a goal, and this agent has been given none: pass goal= to `act` first"
+            )
+        if not self._has_policy() or (self.objective.limits and not self.trials.playing):
+            self._learn(None, trains_policy=True)
+        if not self._has_policy():
+            raise MetamodelError(
+                "no policy can be learned for this reward: it changes from call to call, or adapt.dyna_updates is 0"
+            )
 
     def _warn_once(self) -> None:
-        estimate = self.knowledge.estimate
-        if estimate.novelty.out_of_depth and estimate.rows >= WARNING_ROWS and not self.counts.has_warned:
+        estimate = self.tracker.estimate
+        if estimate.novelty.out_of_depth and estimate.rows >= BATCH and not self.counts.has_warned:
             self.counts.has_warned = True
             if not self.quiet:
                 warnings.warn(estimate.warning(), stacklevel=2)

@@ -1,79 +1,118 @@
-"""Notice that the task has changed. A CUSUM (Page, 1954) of the model's surprise raises a suspicion; it is a change
-only if the rows before and since cannot be of one task. Otherwise the agent has merely come somewhere new."""
+"""Follow a task as its steps come in, and know which of them are of the present task.
 
-from dataclasses import dataclass
-from math import log
+Beside the estimate from all those steps, a *fresh* one is fitted to the last few. The task has changed when the fresh
+one predicts them far better, and the earlier ones far worse. Those are then set aside, and return if they fit again.
+"""
+
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..data.buffer import EpisodeBuffer
 from ..data.logs import Transitions
-from ..model.dynamics import TaskDynamics
-from ..model.estimate import TaskEstimate
-from .trained import TrainedModel
-from .work import CALL_ROWS, Work, in_pieces
+from ..model.task import TaskEstimate
+from .estimator import Estimator, spread_through, student_costs
 
-USUAL = 3.0  # a mean squared standard score above this counts towards a suspicion, and one below it against
-STRIDE, SUSPICIOUS = 1.5, 9.0  # the most that a step moves the sum, so that one impact is not enough; and its limit
-MIN_BEFORE, MOST_ROWS = 20, 200  # with fewer rows before it there is no settled estimate; and those judged on each side
-CONFLICT = 4.0  # how many times worse each side's rows must be predicted by an estimate from the other side
-REWARD_SLACK = 0.2  # of its spread. No residual corrects the reward, and far from the training tasks it errs so much
+BATCH = 24  # rows in a step on an estimate
+PACE = 3  # once a task has so many batches of rows, only one step in so many does any work
+CONFLICT = 0.5  # the log of the ratio of two estimates' costs, beyond which rows speak for one and against the other
+EVIDENCE = 6.0  # what the rows since a change must have beyond that, together. Each adds `CONFLICT` at the most
+NEGLIGIBLE = 0.1  # of a usual change: a smaller error is no sign of anything
 
 
-@dataclass
-class ChangeDetector:
-    total: float = 0.0
-    rows: int = 0
-    """Since the sum was last 0."""
-    tested: int = 0
-    """`rows` at the last suspicion. The next one waits for twice as many."""
-
-    def update(self, dynamics: TaskDynamics, rows: Transitions) -> None:
-        for surprise in _surprise(dynamics, *dynamics.judge(rows)).tolist():
-            step = min(STRIDE, max(-STRIDE, log(surprise / USUAL + 1e-9)))
-            self.total, self.rows = min(SUSPICIOUS, self.total + step), self.rows + 1
-            if self.total <= 0:
-                self.total, self.rows, self.tested = 0.0, 0, 0
-
-    @property
-    def suspects(self) -> bool:
-        return self.total >= SUSPICIOUS and self.rows >= 2 * self.tested
+class Stretch(NamedTuple):
+    start: int
+    """The number of its first step. It lasts until the next stretch."""
+    estimate: TaskEstimate | None = None
+    """Of its own task, if that is not the present one."""
 
 
-def since_change(
-    model: TrainedModel, current: TaskEstimate, context: Transitions, suspected: int
-) -> Work[TaskEstimate | None]:
-    """The estimate from the last `suspected` rows alone, if those are of another task than the rows before them."""
-    before, since = context.rows(slice(-suspected)), context.rows(slice(-suspected, None))
-    fresh = yield from model.estimator.update(since)
-    if not (fresh.explained or fresh.fault):  # nothing accounts for them yet, so wait for more
-        return None
-    before, since = (rows.rows(slice(None, None, -(-rows.size // MOST_ROWS))) for rows in (before, since))
-    rows, judge = Transitions.join([before, since]), model.dynamics([current])
+class Tracker:
+    """It keeps an estimate of the present task through each symmetry, its `views`; `estimate` is the most familiar."""
 
-    def judged(estimate: TaskEstimate) -> Work[Tensor]:
-        dynamics = model.dynamics([estimate])
-        yield CALL_ROWS
-        return (yield from in_pieces(rows.size, 2, lambda some: torch.stack(dynamics.judge(rows.rows(some)))))
+    def __init__(self, estimator: Estimator, estimate: TaskEstimate, context: Transitions) -> None:
+        self.estimator, self.experience, self.stretches = estimator, EpisodeBuffer(context), [Stretch(0)]
+        self.views = [estimate._replace(task=estimate.unmirrored, symmetry=each) for each in estimator.symmetries]
+        self.views[estimate.symmetry] = self.estimate = self.fresh = estimate
 
-    variances = (yield from judged(current))[1]
+    def present(self) -> Transitions:
+        """The steps of the present task."""
+        return self.experience.rows(self._present())
 
-    def misfits(estimate: TaskEstimate) -> Work[Tensor]:
-        """Before and since: geometric means, always in the present estimate's standard deviations."""
-        logs = (_surprise(judge, (yield from judged(estimate))[0], variances) + 0.1).log()
-        return torch.stack([part.mean().exp() for part in logs.split([before.size, since.size])])
+    def adopt(self, view: TaskEstimate) -> None:
+        self.views[view.symmetry] = view
+        self.estimate = self.estimator.most_familiar(self.views, self.estimate.symmetry)
 
-    old, new = (yield from misfits(current)), (yield from misfits(fresh))
-    if old[1] < CONFLICT * new[1] or new[0] < CONFLICT * old[0]:
-        return None
-    some_before = before.rows(slice(None, None, max(1, before.size // (2 * since.size))))
-    both = yield from misfits((yield from model.estimator.update(Transitions.join([some_before, since]))))
-    return fresh if max(both[0] / old[0], both[1] / new[1]) > CONFLICT else None
+    def add(self, row: Transitions) -> int:
+        """Takes in a step, and does the next in turn of three jobs: a step on a view, one on the fresh estimate, or a
+        look at an earlier stretch. If the task has changed, it returns how many steps ago; and otherwise 0."""
+        self.experience.append(row)
+        if len(self.stretches) > 1 and self.stretches[1].start <= self.experience.start:
+            del self.stretches[0]
+        numbers, earlier = self._present(), [place for place, each in enumerate(self.stretches) if each.estimate]
+        jobs, waits = divmod(self.experience.end - 1, PACE if len(numbers) > PACE * BATCH else 1)
+        if waits:
+            return 0
+        watches = self.estimator.settings.changes and len(numbers) > BATCH
+        turn, job = divmod(jobs, len(self.views) + watches + bool(watches and earlier))
+        if job == len(self.views):
+            return self._look_for_change(numbers)
+        if job < len(self.views):
+            rows = self.experience.rows(numbers[spread_through(len(numbers), BATCH, turn)])
+            self.adopt(self.estimator.step(self.views[job], rows, len(numbers), rows.size / len(numbers)))
+        else:
+            self._recall(earlier[turn % len(earlier)])
+        return 0
 
+    def state(self) -> dict[str, Any]:
+        """What `restore` takes."""
+        own = {"views": self.views, "estimate": self.estimate, "fresh": self.fresh, "stretches": self.stretches}
+        return own | {"experience": self.experience.latest(), "dropped": self.experience.start}
 
-def _surprise(dynamics: TaskDynamics, errors: Tensor, variances: Tensor) -> Tensor:
-    """[rows] the mean squared standard score of the change of state, or the reward's if that is more."""
-    squares, moving = errors.square(), dynamics.world.domain.moving
-    of_state = (squares / variances)[:, :-1] @ moving / moving.sum().clamp(min=1)
-    of_reward = squares[:, -1] / (variances[:, -1] + REWARD_SLACK**2)
-    return of_state if dynamics.world.structure.reward == "shared" else torch.maximum(of_state, of_reward)
+    def restore(self, state: dict[str, Any]) -> None:
+        estimates = state["estimate"], state["fresh"], *state["views"]
+        self.estimate, self.fresh, *self.views = map(TaskEstimate.restored, estimates)
+        stretches = (Stretch(**each) for each in state["stretches"])
+        self.stretches = [Stretch(start, own and TaskEstimate.restored(own)) for start, own in stretches]  # type: ignore[arg-type]
+        self.experience = EpisodeBuffer(Transitions(**state["experience"]), state["dropped"])
+
+    def _look_for_change(self, numbers: Tensor) -> int:
+        rows, present = self.experience.latest(BATCH), self.views[self.estimate.symmetry]
+        self.fresh = self.estimator.step(
+            self.fresh if self.fresh.symmetry == present.symmetry else present, rows, BATCH
+        )
+        costs, trust = self._costs(self.fresh, present, rows)
+        evidence = (trust * ((costs[1] / costs[0]).log() - CONFLICT).clamp(max=CONFLICT)).flip(0).cumsum(0)
+        since = int(evidence.argmax()) + 1
+        if not (evidence.max() > EVIDENCE and self._conflicts(present, self.fresh, numbers[:-since])):
+            return 0
+        self.stretches = [each._replace(estimate=each.estimate or present) for each in self.stretches]
+        self.stretches.append(Stretch(self.experience.end - since))
+        self.views = [self.fresh._replace(symmetry=view.symmetry) for view in self.views]
+        self.adopt(self.fresh)
+        return since
+
+    def _recall(self, place: int) -> None:
+        start, own = self.stretches[place]
+        if own and not self._conflicts(own, self.views[own.symmetry], self._numbers(place)):
+            self.stretches[place] = Stretch(start)
+
+    def _conflicts(self, own: TaskEstimate, other: TaskEstimate, numbers: Tensor) -> bool:
+        """Whether some steps are predicted far worse by another estimate than by their own."""
+        costs, trust = self._costs(own, other, self.experience.rows(numbers[spread_through(len(numbers), 2 * BATCH)]))
+        return bool((costs[1] @ trust / (costs[0] @ trust)).log() > CONFLICT)
+
+    def _costs(self, first: TaskEstimate, second: TaskEstimate, rows: Transitions) -> tuple[Tensor, Tensor]:
+        """[2, rows] of each estimate, and [rows] how far the first is trusted. Both costs start from about what noise
+        alone would give, so that their ratio is large only if one of them is surprised."""
+        errors, variances, disagreement = self.estimator.compared([first, second], rows)
+        costs = self.estimator.news(rows) * student_costs(errors, variances.amax(0) + NEGLIGIBLE**2)
+        return (costs + 0.5).sum(-1), self.estimator.trust(disagreement[0])
+
+    def _numbers(self, place: int) -> Tensor:
+        ends = [*(each.start for each in self.stretches[1:]), self.experience.end]
+        return torch.arange(max(self.stretches[place].start, self.experience.start), ends[place])
+
+    def _present(self) -> Tensor:
+        return torch.cat([self._numbers(place) for place, each in enumerate(self.stretches) if not each.estimate])

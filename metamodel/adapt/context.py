@@ -16,8 +16,7 @@ from ..planners.policy import Agent
 
 Column = ArrayLike | Tensor | None
 
-KEPT_ROWS = 20_000  # of an agent's experience: the latest
-FIRST_REVISION, LONGEST_WAIT = 4, 1000  # steps; between these, an estimate is due whenever its context has doubled
+FIRST_REVISION, LONGEST_WAIT = 4, 1000  # steps; between these, a refit is due whenever its context has doubled
 
 
 def is_due(new_rows: int, used_rows: int) -> bool:
@@ -65,38 +64,6 @@ def check_exogenous(layout: Layout, given: object) -> None:
 def no_context(domain: Domain) -> Transitions:
     obs, action = (domain.moving.new_zeros(0, size) for size in (domain.obs_size, domain.action_size))
     return Transitions(obs, action, obs[:, 0], obs, obs[:, 0].bool(), obs[:, 0].bool())
-
-
-class EpisodeBuffer:
-    """The latest `KEPT_ROWS` steps. Its memory is taken once, so that no step waits for more."""
-
-    def __init__(self, first: Transitions) -> None:
-        self._store = Transitions(*(column.new_empty(2 * KEPT_ROWS, *column.shape[1:]) for column in first))
-        self._start = self._end = 0
-        self.append(first.rows(slice(-KEPT_ROWS, None)))
-
-    @property
-    def size(self) -> int:
-        return self._end - self._start
-
-    def latest(self, count: int = KEPT_ROWS) -> Transitions:
-        """A copy."""
-        return Transitions.join([self._store.rows(slice(max(self._start, self._end - count), self._end))])
-
-    def append(self, rows: Transitions) -> None:
-        if self._end + rows.size > self._store.size:
-            rows, self._start, self._end = Transitions.join([self.latest(), rows]), 0, 0
-        for column, new in zip(self._store, rows, strict=True):
-            column[self._end : self._end + rows.size] = new
-        self._end += rows.size
-        self.keep(KEPT_ROWS)
-
-    def keep(self, count: int) -> None:
-        self._start = max(self._start, self._end - count)
-
-    def end_episode(self) -> None:
-        last = slice(max(self._start, self._end - 1), self._end)
-        self._store.truncated[last] = ~self._store.terminated[last]
 
 
 class Observer(Agent):

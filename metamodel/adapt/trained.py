@@ -9,17 +9,18 @@ import torch
 from ..config import Config, Planner
 from ..data.logs import Logs, Transitions
 from ..model.dynamics import TaskDynamics
-from ..model.estimate import TaskEstimate, Thresholds
-from ..model.objective import Objective, OwnReward
-from ..model.task_space import TaskSpace
+from ..model.residual import linear_model
+from ..model.reward import Objective, OwnReward
+from ..model.task import TaskEstimate, TaskSpace, Thresholds, wired
 from ..model.world import WorldModel
 from ..planners.actor_critic import ActorCritic
 from ..planners.gradient import GradientMPC
 from ..planners.mpc import MPC
 from ..planners.policy import Agent, Policy
-from .estimator import Estimator, Prior
-from .wiring import wired
-from .work import finish
+from .estimator import Estimator, spread_through
+
+SAMPLE = 4000  # logged rows, where a few stand for all
+EXACT = 0.01  # of a usual change: members that differ by less agree, however exact they are on the logs
 
 
 @dataclass(eq=False, repr=False)
@@ -29,63 +30,66 @@ class TrainedModel:
     space: TaskSpace
     policy: ActorCritic
     """It has learned in the model, over imagined tasks."""
-    familiar_policy: ActorCritic
-    """For tasks like the training tasks: the same, or a clone of the logs if that does as well."""
+    clone: ActorCritic
+    """Of the logs' best episodes."""
     memory: Logs
     """Some logged episodes, to rehearse and to start rollouts from."""
-    thresholds: Thresholds
-    default_planner: Planner
-    flattery: float = 1.0
-    """The factor by which the model overrates a policy that has learned in it; 1 if that did as well as the clone."""
+    radius: float
+    """Of trust: how many times the usual disagreement is tolerated."""
+    thresholds: Thresholds = Thresholds()  # noqa: RUF009 - a tuple
+    default_planner: Planner = "policy"
+    clone_leads: bool = False
+    """The clone earned more than the policy in the validation tasks."""
     obs_names: tuple[str, ...] = ()
     time_step: float = 0.0
     """Of its logs, or 0 if that is not known."""
+    usual: float = 0.0
+    """How much the members disagree on the logs. It is measured if it is not given."""
+
+    def __post_init__(self) -> None:
+        self.usual = self.usual or usual_disagreement(self.world, self.space, self.memory)
 
     @cached_property
-    def prior(self) -> Prior:
-        return Prior.of(self.world, self.space, self.memory)
-
-    @property
     def estimator(self) -> Estimator:
-        return Estimator(self.world, self.space, self.prior, self.config.adapt, self.thresholds)
+        linear = linear_model(self.world.domain, self.memory.data)
+        return Estimator(self.world, self.space, linear, self.radius * self.usual, self.config.adapt, self.thresholds)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        vars(self).pop("estimator", None)
+        super().__setattr__(name, value)
 
     @property
     def device(self) -> torch.device:
         return self.space.centre.device
 
     def infer(self, context: Transitions) -> TaskEstimate:
-        return finish(self.estimator.update(context))
+        return self.estimator.infer(context)
 
-    def dynamics(self, estimates: Sequence[TaskEstimate], reward: OwnReward | None = None) -> TaskDynamics:
+    def dynamics(
+        self, estimates: Sequence[TaskEstimate], reward: OwnReward | None = None, is_sure: bool = False
+    ) -> TaskDynamics:
+        """Unless it `is_sure`, each member has its own guess of each task. With no context those differ as the training
+        tasks do, and they draw together as its rows come in."""
         z = self.space.z(torch.stack([estimate.task for estimate in estimates]))
-        return TaskDynamics(self.world, z, estimates, reward)
+        doubt = z.new_tensor([[0 if is_sure else (1 + each.rows) ** -0.5] for each in estimates])
+        doubt = doubt * self.space.directions(self.world.members)
+        return TaskDynamics(self.world, z, estimates, reward, self.radius * self.usual, doubt)
 
     def offline_policy(self, estimate: TaskEstimate) -> ActorCritic:
-        return self.policy if estimate.novelty.out_of_depth else self.familiar_policy
+        """Returns in the validation tasks speak for familiar tasks alone."""
+        return self.clone if self.clone_leads and not estimate.novelty.out_of_depth else self.policy
 
-    def is_offline(self, net: ActorCritic) -> bool:
-        return net is self.policy or net is self.familiar_policy
-
-    def is_clone(self, net: ActorCritic) -> bool:
-        """Whether it is the clone of the logs, and has really earned more than the policy that learned in the model."""
-        return net is self.familiar_policy and self.flattery > 1
-
-    def wired(self, estimates: Sequence[TaskEstimate], net: ActorCritic, boldness: float = 1.0) -> Policy:
-        """A clone knows the training tasks alone. Where it must play all tasks, and only their physics differ, an
-        unfamiliar one is best met as the nominal task."""
-        if net is self.policy and self.is_clone(net) and self.world.structure.reward == "shared":
-            estimates = [e._replace(task=self.space.nominal) if e.novelty.out_of_depth else e for e in estimates]
-        return wired(net, self.world, self.space, estimates, boldness)
+    def wired(self, estimates: Sequence[TaskEstimate], net: ActorCritic) -> Policy:
+        return wired(net, self.world, self.space, estimates)
 
     def planner(
         self, name: Planner, dynamics: TaskDynamics, policy: Policy, seed: int, objective: Objective | None = None
     ) -> Agent:
-        """For the tasks of `dynamics`, side by side. A search is no bolder than the policy."""
+        """For the tasks of `dynamics`, side by side."""
         if name == "policy":
             return policy
         config, (_, limits, bounds, _) = self.config, objective or Objective()
-        bounds = bounds or (dynamics.action_low, dynamics.action_high)
-        low, high = (torch.zeros_like(end).clamp(*bounds).lerp(end, policy.boldness) for end in bounds)
+        low, high = bounds or (dynamics.action_low, dynamics.action_high)
         if name == "guided":
             return MPC(dynamics, low, high, config.guided, policy, config.imagination.discount, seed, limits)
         least_horizon = 2 * dynamics.layout.history  # a plan must see past the dead time
@@ -94,3 +98,11 @@ class TrainedModel:
             return MPC(dynamics, low, high, settings, seed=seed, limits=limits)
         smooth = replace(config.gradient, horizon=max(config.gradient.horizon, least_horizon))
         return GradientMPC(dynamics, low, high, smooth, limits)
+
+
+@torch.no_grad()
+def usual_disagreement(world: WorldModel, space: TaskSpace, logs: Logs) -> float:
+    """The members' median on logged rows, each in its own task."""
+    numbers = spread_through(logs.data.size, SAMPLE).to(logs.offsets.device)
+    z, rows = space.z(space.anchors[logs.task_of(numbers)]), logs.data.rows(numbers[:, None])
+    return max(world.at(z).step(rows.obs[None], rows.action[None]).change.disagreement.median().item(), EXACT)

@@ -53,11 +53,18 @@ class _Model:
 
     def _particles(self, obs: Tensor, action: Tensor, first: int, rng: torch.Generator) -> list[Tensor]:
         """Every row is a particle. Those of one plan are neighbours, so they fall to different members."""
-        if isinstance(self.dynamics, EnsembleDynamics):  # which runs each row through its own member alone
-            path = self.dynamics.roll_out(obs[:, None, None], lambda *_: action[:, None, None], 1, rng, first)
-            return [part[0, :, 0, 0] for part in path]
-        every = self.dynamics.step(obs, action, member="all", sample=True, generator=rng)
         rows = torch.arange(len(obs), device=self.device)
+        if isinstance(self.dynamics, EnsembleDynamics):  # which runs each row through its own member alone
+            members = self.dynamics.members
+            dealt = (
+                torch.arange(-(-len(obs) // members) * members, device=self.device)
+                .view(-1, 1, members)
+                .permute(2, 1, 0)
+            )
+            dealt = dealt % len(obs)
+            path = self.dynamics.roll_out(obs[dealt], lambda *_: action[dealt], 1, rng, first)
+            return [part[0, rows % members, 0, rows // members] for part in path]
+        every = self.dynamics.step(obs, action, member="all", sample=True, generator=rng)
         return [part[(first + rows) % len(part), rows] for part in every[:3]]
 
     def ended(self, action: Tensor, next_obs: Tensor) -> Tensor:

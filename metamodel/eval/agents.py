@@ -1,52 +1,57 @@
 """Agents that are given a context and do not observe, in several tasks side by side."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..adapt.agent import AdaptiveAgent
-from ..adapt.imagination import first_states, ground_of, promise
-from ..adapt.knowledge import Controller, Knowledge
+from ..adapt.imagination import ImaginedTask
 from ..adapt.recent import remembering
 from ..adapt.trained import TrainedModel
-from ..adapt.work import finish
 from ..config import Planner
 from ..data.logs import Transitions
-from ..model.estimate import TaskEstimate
+from ..model.reward import Objective
+from ..model.task import TaskEstimate
+from ..planners.actor_critic import ActorCritic
 from ..planners.policy import Agent
 from ..seeds import seed_for, torch_rng
 
 
-def prepared(model: TrainedModel, estimate: TaskEstimate, context: Transitions, seed: int) -> Knowledge:
-    """What `model.agent` knows before its first step."""
-    return AdaptiveAgent(Knowledge.of(model, estimate), context, "policy", seed, quiet=True).prepared().knowledge
+class Ready(NamedTuple):
+    """What acts in one task."""
+
+    model: TrainedModel
+    estimate: TaskEstimate
+    net: ActorCritic
+
+    @staticmethod
+    def offline(model: TrainedModel, estimate: TaskEstimate) -> "Ready":
+        return Ready(model, estimate, model.offline_policy(estimate))
 
 
-def promised_return(known: Knowledge, context: Transitions, steps: int, seed: int) -> float:
+def prepared(model: TrainedModel, estimate: TaskEstimate, context: Transitions, seed: int) -> Ready:
+    """What `model.agent` has before its first step."""
+    agent = AdaptiveAgent(model, estimate, context, "policy", seed, quiet=True).prepared()
+    return Ready(agent.model, agent.tracker.estimate, agent.net)
+
+
+def promised_return(ready: Ready, context: Transitions, steps: int, seed: int) -> float:
     """What its model expects its policy to earn in an episode of so many steps."""
-    model, estimates = known.model, [known.estimate._replace(residual=None)]
-    dynamics, policy = model.dynamics(estimates), model.wired(estimates, *known.controller)
-    ground = ground_of(dynamics, model.memory, context, torch_rng(seed, device=model.device))
-    return finish(promise(policy, dynamics, ground, first_states(context), steps, seed)).mean().item()
+    task = ImaginedTask(ready.model, ready.estimate, context, Objective())
+    return steps * task.promise(ready.net, steps, torch_rng(seed, device=ready.model.device))
 
 
-def promises(model: TrainedModel, estimate: TaskEstimate, context: Transitions, steps: int, seed: int) -> list[float]:
-    """Of the policy that has learned in the model, and of the clone."""
-    known = Knowledge.of(model, estimate)
-    rivals = (known._replace(controller=Controller(net)) for net in (model.policy, model.familiar_policy))
-    return [promised_return(each, context, steps, seed) for each in rivals]
-
-
-def side_by_side(model: TrainedModel, planner: Planner, tasks: Sequence[Knowledge], seed: int) -> Agent:
+def side_by_side(model: TrainedModel, planner: Planner, tasks: Sequence[Ready], seed: int) -> Agent:
     """Tasks that share an ensemble and a policy are planned for in one batch."""
-    groups: dict[tuple[TrainedModel, Controller], list[int]] = {}
-    for place, known in enumerate(tasks):
-        groups.setdefault((known.model, known.controller), []).append(place)
+    groups: dict[tuple[TrainedModel, ActorCritic], list[int]] = {}
+    for place, ready in enumerate(tasks):
+        groups.setdefault((ready.model, ready.net), []).append(place)
     agents = []
-    for (own, controller), places in groups.items():
+    for (own, net), places in groups.items():
         estimates = [tasks[place].estimate for place in places]
-        policy = own.wired(estimates, *controller)
+        policy = own.wired(estimates, net)
         agents.append(own.planner(planner, own.dynamics(estimates), policy, seed_for(seed, planner, places[0])))
     return for_simulators(model, _Groups(agents, list(groups.values())))
 

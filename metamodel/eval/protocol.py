@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..collect.dataset import Dataset
-from ..config import Planner
+from ..config import Config, Planner
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained
 from ..seeds import seed_for
@@ -80,24 +80,24 @@ def evaluate(
     for condition, some in batches.items():
         jobs[condition] = [(with_context, replace(trial, stand_in=stand_in), planners) for trial in some]
     longest_first = dict(sorted(jobs.items(), key=lambda group: not group[0].startswith("task_")))
-    records = run_jobs(run, "evaluation", model, longest_first, workers)
+    records = run_jobs(run, "evaluation", model.config, model, longest_first, workers)
     return {name: records[name] for name in jobs}
 
 
 def run_jobs(
-    run: Journal, title: str, model: Trained, jobs: Mapping[str, Sequence[Job]], workers: Workers
+    run: Journal, title: str, config: Config, given: object, jobs: Mapping[str, Sequence[Job]], workers: Workers
 ) -> dict[str, list[Record]]:
-    """Finished jobs are saved as they come, and are not run again."""
+    """Each job is first passed `given`. Finished jobs are saved as they come, and are not run again."""
     named = {
         f"{group}, tasks {job[1].numbers[0]} to {job[1].numbers[-1]}": (group, job)
         for group, some in jobs.items()
         for job in some
     }
-    stage = f"{title}-{seed_for(model.config, [(name, job[2:]) for name, (_, job) in named.items()]):x}"
+    stage = f"{title}-{seed_for(config, [(name, job[2:]) for name, (_, job) in named.items()]):x}"
     done = run.restore(stage)[1]
     with run.progress.stage(title, len(named), len(done)) as advance:
         if waiting := [name for name in named if name not in done]:
-            shared = workers.share(model)
+            shared = workers.share(given)
         for name in waiting:
             function, *arguments = named[name][1]
             workers.submit(name, function, shared, *arguments)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ..data.logs import Transitions
 from ..model.dynamics import TaskDynamics
-from ..model.objective import Outlook
-from ..model.paths import Rollout
+from ..model.predict import Rollout
+from ..model.reward import Outlook
 from ..model.world import BAND_STEPS
 
 HORIZONS = (1, 2, 5, 10, 20)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ..adapt.agent import AdaptiveAgent
 from ..adapt.context import Observer, no_context
-from ..adapt.knowledge import Knowledge
 from ..collect.behaviour import behave
 from ..collect.simulators import Act, Simulators, returns
 from ..config import Planner
@@ -21,11 +20,11 @@ from ..envs import Family
 from ..eval import quality
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained
-from ..model.estimate import TaskEstimate
+from ..model.task import TaskEstimate
 from ..planners.actor_critic import ActorCritic
 from ..planners.policy import Agent
 from ..seeds import numpy_rng, seed_for, torch_rng
-from .agents import for_simulators, prepared, promised_return, promises, side_by_side
+from .agents import Ready, for_simulators, prepared, promised_return, side_by_side
 
 Record = dict[str, Any]  # one task's results, ready for JSON
 PLOTTED_STEPS = 40
@@ -107,7 +106,7 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
             return list(contexts), []
         estimates = [*map(model.infer, contexts)]
         if trial.condition == "validation":
-            return [Knowledge.of(model, estimate) for estimate in estimates], estimates
+            return [Ready.offline(model, estimate) for estimate in estimates], estimates
         return [*map(partial(prepared, model), estimates, contexts, trial.seeds("adapt"))], estimates
 
     def scores(planner: Planner, given: Sequence[Any]) -> list[float]:
@@ -141,17 +140,13 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
 
 
 @torch.no_grad()
-def both_policies(model: MetaModel, trial: Trial) -> list[Record]:
-    """Real and promised returns, with no planning, of the policy that has learned in the model and of the clone."""
-    simulators = Simulators(trial.family, trial.tasks)
-    contexts, nets = as_states(model, trial.contexts(simulators)), (model.policy, model.familiar_policy)
-    estimates = [*map(model.infer, contexts)]
+def with_policies(shared: tuple[MetaModel, Sequence[ActorCritic]], trial: Trial) -> list[Record]:
+    """The returns of each of some policies, with no planning."""
+    (model, nets), simulators = shared, Simulators(trial.family, trial.tasks)
+    estimates = [*map(model.infer, as_states(model, trial.contexts(simulators)))]
     agents = (for_simulators(model, model.wired(estimates, net)) for net in nets)
-    real = [returns(play(agent, simulators, trial.seeds("policies"))).tolist() for agent in agents]
-    return [
-        {"real": own, "promised": promises(model, estimate, context, trial.family.episode_steps, seed)}
-        for *own, estimate, context, seed in zip(*real, estimates, contexts, trial.seeds("policies"), strict=True)
-    ]
+    played = [returns(play(agent, simulators, trial.seeds("policies"))).tolist() for agent in agents]
+    return [{"returns": own} for own in zip(*played, strict=True)]
 
 
 @torch.no_grad()
@@ -161,8 +156,9 @@ def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
     simulators, seed = Simulators(trial.family, trial.tasks), seed_for(trial.seed, trial.numbers)
     agent: Observer
     if isinstance(model, MetaModel):
-        blank = Knowledge.of(model, model.estimator.average_task), no_context(model.world.domain)
-        agent = AdaptiveAgent(*blank, None, seed, quiet=True)
+        agent = AdaptiveAgent(
+            model, model.estimator.average_task, no_context(model.world.domain), None, seed, quiet=True
+        )
     else:
         agent = model.online_agent(len(trial.tasks), seed)
     played, promised = [], []

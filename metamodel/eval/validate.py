@@ -6,29 +6,29 @@ from statistics import fmean
 
 import numpy as np
 
-from ..adapt.imagination import POOR
-from ..adapt.judging import is_clearly_less
+from ..adapt.choice import LOSS, Rewards
+from ..adapt.held_out import CLEARLY
+from ..adapt.imagination import logged_sample
 from ..collect.dataset import Dataset
 from ..config import Planner
 from ..config_files import overlay
 from ..data.logs import Transitions
 from ..eval.quality import band_scales, band_stretches, interval_scale, standard_scores
 from ..meta_model import MetaModel
-from ..model.estimate import Thresholds
+from ..model.task import Thresholds
+from ..train.policy import Candidates
 from ..train.rounds import Journal
 from ..workers import Workers
-from .agents import promises
 from .protocol import Job, run_jobs, trials
 from .results import paired_difference
-from .trials import as_states, both_policies, gather, with_context
+from .trials import as_states, gather, with_context, with_policies
 
 CLEAR_LEAD = 2.0  # standard errors of the difference, task by task
-MUCH_MORE, FAR_LESS = 0.2, 0.6  # shares of a return
 BAND_PAIRS = 20
 PLAINEST_FIRST = ("policy", "guided", "gradient", "mpc")
 
 
-def validate(run: Journal, model: MetaModel, dataset: Dataset, workers: Workers) -> None:
+def validate(run: Journal, model: MetaModel, policies: Candidates, dataset: Dataset, workers: Workers) -> None:
     batches = trials(dataset, "validation", model.config.seed)
     names = [f"validation episodes {index}" for index in range(len(batches))]
     for name, trial in zip(names, batches, strict=True):
@@ -37,48 +37,36 @@ def validate(run: Journal, model: MetaModel, dataset: Dataset, workers: Workers)
     pairs = [pair for name in names for pair in zip(*(as_states(model, some) for some in gathered[name]), strict=True)]
     calibrate(model, pairs + [pair[::-1] for pair in pairs])
 
-    jobs: list[Job] = [(both_policies, trial) for trial in batches]
-    records = run_jobs(run, "offline policies", model, {"validation": jobs}, workers)["validation"]
-    real, promised = (np.mean([record[name] for record in records], axis=0) for name in ("real", "promised"))
-    choose_policies(model, real, promised, dataset.benchmark.family.episode_steps)
-    found = zip(("policy_return", "clone_return", "policy_promised", "clone_promised"), (*real, *promised), strict=True)
-    run.set_metrics("offline policies", [{name: float(value) for name, value in found}])
+    jobs: list[Job] = [(with_policies, trial) for trial in batches]
+    given = model, [policies.clone, *policies.by_radius.values()]
+    records = run_jobs(run, "offline policies", model.config, given, {"validation": jobs}, workers)["validation"]
+    cloned, *learned = np.mean([record["returns"] for record in records], axis=0).tolist()
+    by_radius, steps = dict(zip(policies.by_radius, learned, strict=True)), dataset.benchmark.family.episode_steps
+    choose_policy(model, policies, cloned, by_radius, steps)
+    found = {f"radius_{radius:g}_return": earned for radius, earned in by_radius.items()}
+    run.set_metrics("offline policies", [{"clone_return": cloned, **found, "radius": model.radius}])
 
     planners = model.config.evaluation.planners
     jobs = [(with_context, trial, planners) for trial in batches]
-    records = run_jobs(run, "validation", model, {"validation": jobs}, workers)["validation"]
+    records = run_jobs(run, "validation", model.config, model, {"validation": jobs}, workers)["validation"]
     returns = {name: np.array([record["returns"][name] for record in records]) for name in planners}
     model.default_planner = choose_planner(returns)
     run.set_metrics("validation", [{f"{name}_return": fmean(each) for name, each in returns.items()}])
 
 
-def choose_policies(model: MetaModel, real: np.ndarray, promised: np.ndarray, steps: int) -> None:
-    """From the mean returns of the policy that has learned in the model, and of the clone. Experts' logs are hard to
-    better. A policy that earns far less than their clone has exploited the model, and is no use in any task."""
-    worst = min(steps * _worst_reward(model), *real) - 1e-9
-    ours, cloned = real - worst
-    lead = ours / cloned
-    if lead >= 1:
-        model.familiar_policy = model.policy
-    else:
-        model.flattery = float(max(promised[0] - worst, cloned) / ours)
-        model.policy = model.familiar_policy if lead < FAR_LESS else model.policy
-
-
-def choose_by_promise(model: MetaModel, contexts: Sequence[Transitions]) -> None:
-    """With no simulator, the policy that has learned in the model must promise much more than the clone."""
-    if model.familiar_policy is model.policy:
-        return
-    steps = int(model.memory.episodes[1].max())
-    each = [promises(model, model.infer(context), context, steps, seed) for seed, context in enumerate(contexts)]
-    ours, cloned = np.mean(each, axis=0)
-    if is_clearly_less(cloned, ours, steps, _worst_reward(model), MUCH_MORE):
-        model.familiar_policy = model.policy
-
-
-def _worst_reward(model: MetaModel) -> float:
-    worst = model.memory.data.reward.quantile(POOR).item()
-    return min(worst, 0) if model.world.domain.can_end else worst
+def choose_policy(
+    model: MetaModel, policies: Candidates, cloned: float, by_radius: Mapping[float, float], steps: int
+) -> None:
+    """From the mean returns of the clone, and of the policy of each radius: the widest that does about as well as any.
+    Experts' logs are hard to better. But if even that policy is a bad trial beside their clone, it has exploited the
+    model, and is no use in any task."""
+    scale = Rewards.of(steps * logged_sample(model.memory).reward, model.world.domain.can_end)
+    most = max(by_radius.values())
+    model.radius = max(radius for radius, own in by_radius.items() if not scale.falls_short(own, most, CLEARLY))
+    model.clone_leads = cloned > by_radius[model.radius]
+    model.policy = policies.by_radius[model.radius]
+    if scale.falls_short(by_radius[model.radius], cloned, LOSS):
+        model.policy, model.radius = policies.clone, min(by_radius)
 
 
 def choose_planner(returns: Mapping[Planner, np.ndarray]) -> Planner:

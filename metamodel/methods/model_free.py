@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..adapt.context import checked_context, no_context
-from ..adapt.saving import stored_model
+from ..checkpoint import model_fields
 from ..config import Config, Planner, check_planners
 from ..config_files import overlay
 from ..data.logs import Transitions
@@ -89,4 +89,4 @@ def load_trained(path: Path, device: torch.device | str = "cpu") -> Trained:
     with blaming_contents(file):
         if metadata["config"]["model_free"]:
             return ModelFree.from_stored(tensors, metadata, device)
-        return stored_model(MetaModel, tensors, metadata, device)
+        return MetaModel(**model_fields(tensors, metadata, device))

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapt.context import EpisodeBuffer, Observer, is_due
+from ..adapt.context import Observer, is_due
+from ..data.buffer import EpisodeBuffer
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..planners.checks import torch_defaults

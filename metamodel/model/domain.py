@@ -99,8 +99,15 @@ class Domain(nn.Module):
     def observed(self, state: Tensor) -> Tensor:
         return state if self.layout.is_plain else state[..., : self.layout.observed]
 
-    def inputs(self, obs: Tensor, action: Tensor) -> Tensor:
-        return torch.cat([self.obs.clipped(obs), self.action.forward(action)], dim=-1)
+    def inputs(self, obs: Tensor, action: Tensor, motors: Tensor | None = None) -> Tensor:
+        """Standardised. Actions run from -1 to 1, and then pass through any `motors` [..., action, action]."""
+        action = self.action.forward(action)
+        return side_by_side(self.obs.clipped(obs), action if motors is None else action @ motors)
+
+    @property
+    def unit_action_maps(self) -> Tensor:
+        """[symmetries, action, action] that multiply standardised actions from the right."""
+        return self.action_maps.mT * self.action.std[:, None] / self.action.std
 
     def target(self, difference: Tensor) -> Tensor:
         """The standardised change, from the difference of two states. An impact keeps its size."""
@@ -113,15 +120,14 @@ class Domain(nn.Module):
 
     def with_change(self, inputs: Tensor, difference: Tensor) -> Tensor:
         """What a reward is predicted from."""
-        change = self.change.clipped(self.observed(difference))
-        return torch.cat([inputs.expand(*change.shape[:-1], -1), change], dim=-1)
+        return side_by_side(inputs, self.change.clipped(self.observed(difference)))
 
     def advance(self, obs: Tensor, action: Tensor, change: Tensor, exogenous: Tensor | None = None) -> Tensor:
         """The next state for a standardised change. Its `exogenous` inputs are held if they are not given."""
         layout, readings = self.layout, torch.addcmul(self.observed(obs), self.moving, self.change.restore(change))
         if layout.exogenous:
             exogenous = obs[..., layout.observed : layout.present] if exogenous is None else exogenous
-            readings = torch.cat([readings, exogenous.expand(*readings.shape[:-1], -1)], dim=-1)
+            readings = side_by_side(readings, exogenous)
         return layout.shifted(obs, action, readings)
 
     @property
@@ -155,3 +161,16 @@ class Domain(nn.Module):
     def reflect(self, rows: Transitions, symmetry: int) -> Transitions:
         """With their rewards as they are, the rows are then those of the task's mirror image."""
         return self.mirror(rows.rows(None), torch.tensor([symmetry])).rows(0) if symmetry else rows
+
+
+def common_rows(*parts: Tensor) -> torch.Size:
+    """The leading shape that they broadcast to. `torch.broadcast_shapes` takes half a second on its first call."""
+    return torch.broadcast_tensors(*(part[..., :0] for part in parts))[0].shape[:-1]
+
+
+def side_by_side(*parts: Tensor) -> Tensor:
+    """Joins the columns of tensors whose rows broadcast."""
+    if any(part.shape[:-1] != parts[0].shape[:-1] for part in parts):
+        shape = common_rows(*parts)
+        parts = tuple(part.expand(*shape, -1) for part in parts)
+    return torch.cat(parts, dim=-1)

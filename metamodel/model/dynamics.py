@@ -16,12 +16,12 @@ from ..errors import MetamodelError
 from ..planners.checks import full_precision, torch_defaults
 from ..planners.dynamics import Act, Path, Step
 from ..planners.networks import ALL, Members, unless_identity
-from .estimate import Novelty, TaskEstimate
-from .objective import Outlook, OwnReward, held
-from .paths import Rollout, band, sample_paths
+from .domain import common_rows
+from .predict import Array, Past, Rollout, as_tensor, band, sample_paths, state_of
 from .residual import Residual
-from .states import Array, Past, as_tensor, common_rows, state_of
-from .world import Draw, Ensemble, Gaussian, WorldModel, spread
+from .reward import Outlook, OwnReward, held
+from .task import Novelty, TaskEstimate
+from .world import Draw, Ensemble, Gaussian, WorldModel, spread, trust_of
 
 REWARD_DRAWS = 16
 ROLLOUT_ROWS = 128  # at once: bounds memory
@@ -32,7 +32,7 @@ class Prediction(NamedTuple):
 
     mean: Tensor  # [..., obs + 1]
     aleatoric: Tensor  # the variance that the members put down to noise
-    epistemic: Tensor  # the variance between the members' means, and of the residual
+    epistemic: Tensor  # the variance between the members' means
     std: Tensor  # of both together, scaled so that 90% intervals held on validation tasks
 
 
@@ -43,6 +43,8 @@ class TaskDynamics(nn.Module):
     """
 
     z: Tensor  # [tasks, z]
+    guesses: Tensor  # [members, tasks, z] each member's own idea of that
+    tolerated: Tensor  # the disagreement up to which a step is wholly trusted
     motors: Tensor | None  # these are `Ensemble`'s, and are absent where they would change nothing
     obs_in: Tensor | None
     obs_out: Tensor | None
@@ -50,20 +52,31 @@ class TaskDynamics(nn.Module):
     outlook = Outlook()
 
     def __init__(
-        self, world: WorldModel, z: Tensor, estimates: Sequence[TaskEstimate] = (), reward: OwnReward | None = None
+        self,
+        world: WorldModel,
+        z: Tensor,
+        estimates: Sequence[TaskEstimate] = (),
+        reward: OwnReward | None = None,
+        tolerated: float = torch.inf,
+        doubt: Tensor | float = 0.0,
     ) -> None:
-        """`reward` takes the place of the learned one."""
+        """`reward` takes the place of the learned one. `doubt` [members, tasks, z] moves each member's z."""
         super().__init__()
         self.world, self.estimates, self.own_reward, domain = world, list(estimates), reward, world.domain
         self.obs_size, self.action_size, self.members = domain.obs_size, domain.action_size, world.members
         self.layout = domain.layout
         self._can_end, symmetries = domain.can_end, [estimate.symmetry for estimate in estimates]
         motors = torch.stack([estimate.motors for estimate in estimates]) if estimates else None
-        motors = None if motors is None else domain.action_maps[symmetries].mT @ motors
+        motors = None if motors is None else domain.unit_action_maps[symmetries] @ motors
         obs_in = domain.obs_maps[symmetries].mT.contiguous() if any(symmetries) else None
         residual = Residual.stack([estimate.residual for estimate in estimates])
         # As buffers, so that they move and are exported with the rest.
-        buffers = {"z": z, "motors": unless_identity(motors), "obs_in": obs_in}
+        known = {
+            "z": z,
+            "guesses": (z + doubt).expand(self.members, -1, -1).clone(),
+            "tolerated": z.new_tensor(tolerated),
+        }
+        buffers: dict[str, Tensor | None] = {"motors": unless_identity(motors), "obs_in": obs_in, **known}
         buffers["obs_out"] = None if obs_in is None else torch.linalg.inv(obs_in).contiguous()
         for name, tensor in (buffers | (residual._asdict() if residual else {})).items():
             self.register_buffer(name, tensor)
@@ -71,25 +84,22 @@ class TaskDynamics(nn.Module):
         self.register_load_state_dict_pre_hook(_before_loading)
         self.register_load_state_dict_post_hook(_after_loading)
 
-    def _fold(self) -> None:
-        self._ensemble = self._of_members(ALL)
-        self._parts = {(0, self.members): self._ensemble}  # by the first member that takes part, and their number
+    def _fold(self, own: bool = False) -> None:
+        self.ensemble = self._of_members(ALL, own)
+        self._parts = {(*range(self.members),): self.ensemble}
 
-    def _of_members(self, members: Members) -> Ensemble:
-        return self.world.at(self.z, members)._replace(
+    def _of_members(self, members: Members, own: bool = False) -> Ensemble:
+        residual = Residual(*map(self.get_buffer, Residual._fields)) if "weights" in self._buffers else None
+        return self.world.at(self.z, members, self.guesses, self.world.nets(members, own))._replace(
             motors=self.motors,
             mirror=None if self.obs_in is None or self.obs_out is None else (self.obs_in, self.obs_out),
-            residual=Residual(*map(self.get_buffer, Residual._fields)) if "weights" in self._buffers else None,
+            residual=residual._replace(weights=residual.weights[members]) if residual and members != ALL else residual,
         )
-
-    @property
-    def _doubting(self) -> Ensemble:
-        return self._ensemble._replace(with_variance=True)
 
     def for_user(self, context: Transitions | None = None) -> Self:
         """With weights of its own, so that nothing done to it reaches the model."""
         self.world, self.context = copied(self.world), context
-        self._fold()
+        self._fold(own=True)
         return self
 
     def facing(self, outlook: Outlook) -> Self:
@@ -101,7 +111,7 @@ class TaskDynamics(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `cuda` and the like."""
         super()._apply(fn, recurse)
-        self._fold()
+        self._fold(own=True)
         return self
 
     @property
@@ -134,16 +144,17 @@ class TaskDynamics(nn.Module):
 
     @property
     def motor_map(self) -> Tensor:
-        """[action, action]: a command `a` does here what `a @ motor_map` did in training."""
-        estimate = self._estimate
-        mirror = self.world.domain.action_maps[estimate.symmetry].T
-        return mirror @ estimate.motors.to(mirror) @ torch.linalg.inv(mirror)
+        """[action, action]: a command `a` does here what `a @ motor_map` did in training, with both counted from the
+        middle of their range."""
+        estimate, domain = self._estimate, self.world.domain
+        into_image = domain.unit_action_maps[estimate.symmetry] / domain.action.std[:, None]
+        return into_image @ estimate.motors.to(into_image) @ torch.linalg.inv(into_image)
 
     @full_precision()
     def state(self, obs: Array, exogenous: Array | None = None, past: Past | None = None) -> Tensor:
         """[..., obs_size] from an observation [..., obs], the exogenous inputs beside it, and the `past` steps: arrays
         [..., steps, dim] under `obs`, `action` and `exogenous`, oldest first. With none, the system has rested."""
-        return state_of(self._ensemble, self.z, obs, exogenous, past)
+        return state_of(self.ensemble, self.z, obs, exogenous, past)
 
     def step(
         self,
@@ -173,9 +184,9 @@ class TaskDynamics(nn.Module):
             raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
         with full_precision():
             draw = partial(Gaussian.sample, generator=generator) if sample else None
-            next_obs, logit, change = self._doubting.step(obs, action, draw, following)
+            next_obs, logit, change = self.ensemble.step(obs, action, draw, following)
             parts = [next_obs, self._reward(obs, action, next_obs, draw), logit]
-        disagreement = (change.epistemic.mean(-1) + 1e-12).sqrt()
+        disagreement = change.disagreement
         if member == "all":
             shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
         elif member is not None:
@@ -186,77 +197,51 @@ class TaskDynamics(nn.Module):
         else:
             parts = [part.mean(0) for part in parts]
         next_obs, reward, logit = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
-        return Step(next_obs, reward, self._terminated(next_obs, logit), disagreement.reshape(shape))
-
-    def expected(self, obs: Tensor, action: Tensor) -> Tensor:
-        """[rows, obs] the next states of `step` in its one task, with none of its other work."""
-        return self._ensemble.step(obs[None, None], action[None, None]).next_obs.mean(0)[0]
+        terminated, disagreement = self._terminated(next_obs, logit), disagreement.reshape(shape)
+        return Step(next_obs, reward, terminated, disagreement, trust_of(disagreement, self.tolerated))
 
     def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
         return tuple(self.step(obs, action))
 
     def roll_out(
-        self,
-        obs: Tensor,
-        act: Act,
-        steps: int,
-        generator: torch.Generator | None = None,
-        first: int | None = None,
-        noise: float = 1.0,
+        self, obs: Tensor, act: Act, steps: int, generator: torch.Generator | None = None, first: int | None = None
     ) -> Path:
         """Along the ensemble's mean from obs [tasks, rows, obs], with the action `act(step, obs)`.
 
-        With a generator, trajectory sampling from [particles, tasks, rows, obs], with the model's noise times `noise`.
-        Particle `i` stays with the member `first + i`, counting round; with no `first`, members are dealt anew at each
-        step. Small steps are bound by the number of operations, so the rewards wait, and are predicted in one batch.
+        With a generator, trajectory sampling from [particles, tasks, rows, obs]. Particle `i` stays with the member
+        `first + i`, counting round; with no `first`, it meets each member in turn. Small steps are bound by the number
+        of operations, so the rewards wait, and are predicted in one batch.
         """
-        particles, shape, taken, states, actions = len(obs) if generator else 1, obs.shape[:-1], [], [obs], []
-        used = min(particles, self.members)
-        turns = -(-particles // used)
-        draw = partial(Gaussian.sample, generator=generator, scale=noise) if generator else None
-        forecast = self.outlook.exogenous
+        shape, states, actions, taken = obs.shape[:-1], [obs], [], []
+        draw = partial(Gaussian.sample, generator=generator) if generator else None
+        forecast, lasting = self.outlook.exogenous, self.outlook.disturbance
         following = [None] * steps if forecast is None else held(forecast, 1, steps).unbind()
-        lasting = None if self.outlook.disturbance is None else self.outlook.disturbance / self.world.domain.change.std
+        lasting = None if lasting is None else lasting / self.world.domain.change.std
 
-        def part(first: int) -> Ensemble:
-            ensemble = self._part(first % self.members, used) if generator else self._ensemble
-            return ensemble._replace(disturbance=lasting)
+        def by_task(x: Tensor) -> Tensor:
+            return x if generator else x.reshape(1, len(self.z), -1, x.shape[-1])
 
-        def by_member(x: Tensor) -> Tensor:
-            x = x if generator else x.reshape(1, len(self.z), -1, x.shape[-1])
-            if turns == 1:
-                return x
-            x = torch.cat([x, x[: turns * used - particles]])
-            return x.unflatten(0, (turns, used)).permute(1, 2, 0, 3, 4).flatten(2, 3)
+        def merged(members: Tensor) -> Tensor:
+            return members if generator else members.mean(0).view(*shape, -1)
 
-        def by_particle(x: Tensor) -> Tensor:
-            if not generator:
-                return x.mean(0).view(*shape, -1)
-            return x if turns == 1 else x.unflatten(2, (turns, -1)).movedim(2, 0).flatten(0, 1)[:particles]
-
-        def by_step(x: Tensor) -> Tensor:
-            """[members, tasks, steps * rows, 1] -> [steps, *shape]"""
-            return by_particle(x.unflatten(2, (steps, -1)).permute(0, 1, 3, 2, 4).flatten(3)).movedim(-1, 0)
-
-        ensemble = part(first or 0)
         with full_precision():
             for step in range(steps):
                 actions.append(act(step, states[-1]))
-                given = by_member(states[-1]), by_member(actions[-1])
-                if generator and first is None:
-                    ensemble = part(int(torch.randint(self.members, (), generator=generator, device=self.device)))
-                members, logit, _ = ensemble.step(*given, draw, following[step])
-                taken.append((*given, members, logit))
-                states.append(by_particle(members))
-            *given_rows, logits = zip(*taken, strict=True)
-            path = torch.stack(states)
+                ensemble = self._part(step if first is None else first, len(obs)) if generator else self.ensemble
+                ensemble = ensemble._replace(disturbance=lasting)
+                given = by_task(states[-1]), by_task(actions[-1])
+                next_obs, logit, _ = ensemble.step(*given, draw, following[step])
+                states.append(merged(next_obs))
+                taken.append((*given, next_obs, logit))
+            path, (*columns, logits) = torch.stack(states), zip(*taken, strict=True)
             if self.own_reward:
                 reward = self.earned(path[:-1], torch.stack(actions), path[1:])
             else:
-                learned = ensemble.reward(*(torch.cat(column, dim=2) for column in given_rows))
-                reward = by_step(self.world.domain.reward.restore(learned.mean))
-        return Path(path[1:], reward, self._terminated(path[1:], by_step(torch.cat(logits, dim=2))))
+                rows = (torch.cat(column, dim=2) for column in columns)
+                reward = self.world.domain.reward.restore(ensemble.reward(*rows).mean)
+                reward = merged(reward.unflatten(2, (steps, -1)).permute(0, 1, 3, 2, 4).flatten(3)).movedim(-1, 0)
+        return Path(path[1:], reward, self._terminated(path[1:], merged(torch.cat(logits, -1)).movedim(-1, 0)))
 
     def earned(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
         """[steps, ..., tasks, rows] the rewards along paths [steps, ..., tasks, rows, dim] that begin now."""
@@ -274,15 +259,16 @@ class TaskDynamics(nn.Module):
         return self.own_reward(obs, action, next_obs, goal, last)
 
     def _part(self, first: int, count: int) -> Ensemble:
-        if (first, count) not in self._parts:
+        members = tuple((first + index) % self.members for index in range(count))
+        if members not in self._parts:
             with torch_defaults():
-                self._parts[first, count] = self._of_members([(first + i) % self.members for i in range(count)])
-        return self._parts[first, count]
+                self._parts[members] = self._of_members([*members])
+        return self._parts[members]
 
     @full_precision()
     def predict(self, obs: Array, action: Array) -> Prediction:
         obs, action, shape = self.as_rows(self.state(obs) if self._lacks_past(obs) else obs, action)
-        ensemble, domain, observed = self._doubting, self.world.domain, self.layout.observed
+        ensemble, domain, observed = self.ensemble, self.world.domain, self.layout.observed
         next_obs, _, change = ensemble.step(obs, action)
         reward = ensemble.reward(obs, action, next_obs)
         # The reward is read off the next state, so it inherits that state's noise.
@@ -294,12 +280,11 @@ class TaskDynamics(nn.Module):
         inherited = torch.stack([ensemble.reward(obs, action, drawn).mean - reward.mean for drawn in nearby])
         reward_variance = reward.log_variance.exp() + inherited.square().mean(0)
 
-        doubt = torch.zeros_like(change.mean[0]) if change.doubt is None else change.doubt
-        variances = torch.stack([change.log_variance.exp().mean(0), doubt]) * (domain.change.std * domain.moving) ** 2
+        variances = change.log_variance.exp().mean(0) * (domain.change.std * domain.moving) ** 2
         variances = variances if self.obs_out is None else variances @ self.obs_out.square()
         means = torch.cat([domain.observed(next_obs), domain.reward.restore(reward.mean)], dim=-1)
-        aleatoric = torch.cat([variances[0], reward_variance.mean(0) * domain.reward.std.square()], dim=-1)
-        epistemic = spread(means) + nn.functional.pad(variances[1], (0, 1))
+        aleatoric = torch.cat([variances, reward_variance.mean(0) * domain.reward.std.square()], dim=-1)
+        epistemic = spread(means)
         parts = (means.mean(0), aleatoric, epistemic, (aleatoric + epistemic).sqrt() * self.world.interval_scale)
         return Prediction(*(part.reshape(*shape, observed + 1) for part in parts))
 
@@ -341,28 +326,22 @@ class TaskDynamics(nn.Module):
             starts, lambda i, _: actions[:, i], steps
         )
         mean, reward = self.world.domain.observed(along.next_obs).transpose(0, 1), along.reward.transpose(0, 1)
-        persistence = self._ensemble.residual.persistence if self._ensemble.residual else mean.new_zeros(())
-        paths = sample_paths(self._doubting, self.members, starts, actions, held(forecast, 1, steps), persistence)
+        paths = sample_paths(self.ensemble, self.members, starts, actions, held(forecast, 1, steps))
         scales = self.world.band_scales
         scale = scales[torch.arange(steps, device=self.device).clamp(max=len(scales) - 1)]
         return Rollout(mean, *band(paths, mean, level, scale), reward)
 
-    def judge(self, rows: Transitions) -> tuple[Tensor, Tensor]:
-        """[rows, obs + 1] its standardised errors in its one task, and the variances that it expects of them."""
-        errors, variances = self._doubting.judge(rows.rows(None))
-        return errors[0], variances[0]
-
     def rewards(self, rows: Transitions) -> Tensor:
-        """[tasks, rows] what real transitions [rows] earn in each task."""
-        obs, action, next_obs = (x.expand(1, len(self.z), -1, -1) for x in (rows.obs, rows.action, rows.next_obs))
-        return self._reward(obs, action, next_obs).mean(0)[..., 0]
+        """[tasks, rows] what real transitions [rows], in time order, earn in each task."""
+        paths = (x[:, None, None].expand(-1, len(self.z), 1, -1) for x in (rows.obs, rows.action, rows.next_obs))
+        return self.earned(*paths)[..., 0].T
 
     def _reward(self, obs: Tensor, action: Tensor, next_obs: Tensor, draw: Draw | None = None) -> Tensor:
         """[members or 1, tasks, rows, 1] of one step."""
         if self.own_reward:
             given = (x.expand(1, *next_obs.shape[:-1], -1) for x in (obs, action, next_obs))
             return self.earned(*given)[0, ..., None]
-        reward = self._ensemble.reward(obs, action, next_obs)
+        reward = self.ensemble.reward(obs, action, next_obs)
         return self.world.domain.reward.restore(draw(reward) if draw else reward.mean)
 
     def _terminated(self, next_obs: Tensor, logit: Tensor) -> Tensor:
@@ -413,7 +392,7 @@ def _before_loading(dynamics: TaskDynamics, weights: Mapping[str, Tensor], prefi
 
 
 def _after_loading(dynamics: TaskDynamics, _: object) -> None:
-    dynamics._fold()
+    dynamics._fold(own=True)
 
 
 def copied(module: Any) -> Any:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.logs import Transitions
+from ..planners.networks import Weights
 from .domain import Domain
 from .world import DynamicsHead, Gaussian, RewardHead, WorldModel
 
@@ -13,18 +14,23 @@ NONLINEAR_PENALTY = 0.05
 DYNAMICS_BETA, DYNAMICS_WEIGHT = 0.85, 3.0
 
 
-def decoder_loss(world: WorldModel, rows: Transitions, z: Tensor, generator: torch.Generator) -> Tensor:
-    """On [members, tasks, rows]: each member learns from rows of its own, and its dynamics from a mirror image."""
+def decoder_loss(
+    world: WorldModel, rows: Transitions, z: Tensor, generator: torch.Generator, net: Weights | None = None
+) -> Tensor:
+    """On [members, tasks, rows]: each member learns from rows of its own, and its dynamics from a mirror image.
+    `net` takes the place of the dynamics' own weights."""
     domain = world.domain
     mirrored = domain.mirror(
         rows, torch.randint(domain.symmetries, (world.members,), generator=generator, device=z.device)
     )
-    loss = dynamics_loss(world.dynamics, domain, mirrored, z)
+    loss = dynamics_loss(world.dynamics, domain, mirrored, z, net)
     return loss + reward_loss(world.rewards, domain, rows, z) if domain.has_rewards else loss
 
 
-def dynamics_loss(head: DynamicsHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
-    change, logit = head.at(z)(domain.inputs(rows.obs, rows.action))
+def dynamics_loss(
+    head: DynamicsHead, domain: Domain, rows: Transitions, z: Tensor, net: Weights | None = None
+) -> Tensor:
+    change, logit = head.at(z, net=net)(domain.inputs(rows.obs, rows.action))
     loss = DYNAMICS_WEIGHT * gaussian_loss(change, domain.target(rows.next_obs - rows.obs), DYNAMICS_BETA)
     if domain.learns_termination:
         loss = loss + 0.2 * F.binary_cross_entropy_with_logits(logit[..., 0], rows.terminated.float())

@@ -3,7 +3,7 @@ ensemble from (s, a, z) to (s', r), as in PETS (Chua et al., 2018).
 
 `WorldModel.at(z)` folds z into the weights. Planning and prediction step through what it returns.
 
-Axes: z is [tasks, z], and all else is [members or 1, tasks or 1, rows, dim].
+Axes: z is [tasks, z], or has members first; all else is [members or 1, tasks or 1, rows, dim].
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from ..config import ModelSettings
 from ..data.logs import Transitions
 from ..planners.networks import ALL, Members, StackedMLP, Weights
-from .domain import Domain
+from .domain import Domain, side_by_side
 from .residual import Residual
 
 RewardForm = Literal["shared", "weights", "goal", "free"]
@@ -26,6 +26,7 @@ LOG_VARIANCE_FLOOR, LOG_VARIANCE_SPAN = -9.0, 11.0
 REWARD_WIDTH = 64
 FARTHEST_ZERO = 3.0  # standard deviations from the mean reward: a sign that never changes says nothing
 BAND_STEPS = 20
+DISTRUST = 0.1  # the log of the trust that a step loses for each further radius by which the members disagree
 REWARD_FEATURES = {"shared": 0, "weights": 4, "goal": 3, "free": 0}
 KNOTS = [0, 0.1, 0.2, 0.35, 0.6, 1, 1.5, 2.2, 1e6]  # of g, which is linear between them
 
@@ -41,7 +42,6 @@ class Gaussian(NamedTuple):
     mean: Tensor
     raw_variance: Tensor  # before it is bounded, which a step along the mean need not pay for
     widening: Tensor | None = None  # of the log variance, by a residual
-    doubt: Tensor | None = None  # the variance of that residual's own mean
 
     @property
     def log_variance(self) -> Tensor:
@@ -50,12 +50,17 @@ class Gaussian(NamedTuple):
 
     @property
     def epistemic(self) -> Tensor:
-        """The variance of the mean: between the members on the first axis, and within a residual."""
-        return spread(self.mean) if self.doubt is None else spread(self.mean) + self.doubt
+        """The variance of the mean between the members, which are on the first axis."""
+        return spread(self.mean)
 
-    def sample(self, generator: torch.Generator | None, scale: float = 1.0) -> Tensor:
+    @property
+    def disagreement(self) -> Tensor:
+        """That as one standard deviation for all columns."""
+        return (self.epistemic.mean(-1) + 1e-12).sqrt()
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
         noise = torch.randn(self.mean.shape, generator=generator, dtype=self.mean.dtype, device=self.mean.device)
-        return torch.addcmul(self.mean, (0.5 * self.log_variance).exp(), noise, value=scale)
+        return torch.addcmul(self.mean, (0.5 * self.log_variance.detach()).exp(), noise)
 
 
 class Encoder(nn.Module):
@@ -122,12 +127,14 @@ class DynamicsHead(nn.Module):
         first = last.shape[1] - self.net.shapes[0][1]
         last[:, first : first + inputs, :outputs], bias[..., :outputs] = weights[:-1], weights[-1]
 
-    def at(self, z: Tensor, members: Members = ALL) -> "TaskDynamicsHead":
-        weights = self.net.weights(members, own=True)
+    def at(self, z: Tensor, members: Members = ALL, net: Weights | None = None) -> "TaskDynamicsHead":
+        weights = net or self.net.weights(members)
         if self.form == "gain":
             weights = weights.with_gain(1 + (z @ self.gain[members])[:, :, None])
         if self.form == "motors":
-            return TaskDynamicsHead(weights, None, F.pad(1 + z @ self.gain, (self.obs_size, 0), value=1.0)[:, None])
+            return TaskDynamicsHead(
+                weights, None, F.pad(1 + z @ self.gain, (self.obs_size, 0), value=1.0).unsqueeze(-2)
+            )
         return TaskDynamicsHead(weights, z if self.form == "free" else None)
 
 
@@ -136,13 +143,16 @@ class TaskDynamicsHead(NamedTuple):
     z: Tensor | None
     scales: Tensor | None = None  # [tasks, 1, inputs]
 
-    def inputs(self, x: Tensor) -> Tensor:
-        return beside(x, self.z) if self.scales is None else x * self.scales
+    def features(self, x: Tensor) -> Tensor:
+        return self.net.features(beside(x, self.z) if self.scales is None else x * self.scales)
 
-    def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
-        out = self.net(self.inputs(x))
+    def output(self, features: Tensor) -> tuple[Gaussian, Tensor]:
+        out = self.net.output(features)
         mean, raw_variance, logit = out.split_with_sizes([out.shape[-1] // 2] * 2 + [1], dim=-1)
         return Gaussian(mean, raw_variance), logit
+
+    def __call__(self, x: Tensor) -> tuple[Gaussian, Tensor]:
+        return self.output(self.features(x))
 
 
 class RewardHead(nn.Module):
@@ -171,9 +181,9 @@ class RewardHead(nn.Module):
             self.sharpness = nn.Parameter(torch.zeros(members, 1, 1, features))
             self.register_buffer("knots", torch.tensor(KNOTS))
 
-    def at(self, z: Tensor, members: Members = ALL) -> "TaskRewardHead":
+    def at(self, z: Tensor, members: Members = ALL, net: Weights | None = None) -> "TaskRewardHead":
         head = TaskRewardHead(
-            self.net.weights(members, own=True), self.linear[members, 0].clone(), z if self.form == "free" else None
+            net or self.net.weights(members), self.linear[members, 0].clone(), z if self.form == "free" else None
         )
         if REWARD_FEATURES[self.form]:
             head = head._replace(task=(task := (z @ self.task_map[members])[:, :, None]))
@@ -214,8 +224,7 @@ class TaskRewardHead(NamedTuple):
 def beside(x: Tensor, z: Tensor | None) -> Tensor:
     if z is None:
         return x
-    rows = (len(x), len(z), x.shape[2])
-    return torch.cat([x.expand(*rows, -1), z[:, None].expand(*rows, -1)], dim=-1)
+    return side_by_side(x, z.unsqueeze(-2))
 
 
 Draw = Callable[[Gaussian], Tensor]
@@ -229,6 +238,14 @@ class Outcome(NamedTuple):
     change: Gaussian  # standardised, and of the mirror image
 
 
+class Fit(NamedTuple):
+    """How well the ensemble's mean predicts real rows. The outputs are the observation's columns, then the reward."""
+
+    errors: Tensor  # [tasks, rows, outputs] standardised. A reward of NaN, which was not given, has none
+    variances: Tensor  # [tasks, rows, outputs] that the ensemble expects of those
+    disagreement: Tensor  # [tasks, rows]
+
+
 class Ensemble(NamedTuple):
     """The decoder in some tasks. It takes and gives the environment's own units, apart from its Gaussians."""
 
@@ -236,10 +253,9 @@ class Ensemble(NamedTuple):
     dynamics: TaskDynamicsHead
     rewards: TaskRewardHead
     tasks: int
-    motors: Tensor | None = None  # [tasks, action, action] from commands to the actions that the model knows
+    motors: Tensor | None = None  # [tasks, action, action] from standardised commands to the actions that it knows
     mirror: tuple[Tensor, Tensor] | None = None  # [tasks, obs, obs] into the image that the model knows, and back
     residual: Residual | None = None
-    with_variance: bool = False  # of the residual
     disturbance: Tensor | None = None  # [observed] standardised, and added to every change
 
     def step(self, obs: Tensor, action: Tensor, draw: Draw | None = None, exogenous: Tensor | None = None) -> Outcome:
@@ -247,55 +263,35 @@ class Ensemble(NamedTuple):
 
         `exogenous` inputs are those of the next state.
         """
-        obs, x = self._inputs(obs, action)
-        change, logit = self.dynamics(x)
-        if self.residual:
-            mean, widening, doubt = self.residual.correct(x, change.mean, self.with_variance)
-            change = Gaussian(mean, change.raw_variance, widening, doubt)
-        if self.disturbance is not None:
-            change = change._replace(mean=change.mean + self.disturbance)
+        obs = self.mirrored(obs)
+        change, logit = self._change(self.domain.inputs(obs, action, self.motors))
         next_obs = self.domain.advance(obs, action, draw(change) if draw else change.mean, exogenous)
         return Outcome(next_obs @ self.mirror[1] if self.mirror else next_obs, logit, change)
 
     def reward(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Gaussian:
         """Of a transition, real or predicted."""
-        obs, x = self._inputs(obs, action)
-        return self.rewards(self.domain.with_change(x, self._mirrored(next_obs) - obs))[0]
+        x = self.domain.inputs(self.mirrored(obs), action, self.motors)
+        return self.rewards(self.domain.with_change(x, self.mirrored(next_obs - obs)))[0]
 
-    def errors(self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, outputs: slice = ALL) -> Tensor:
-        """The ensemble mean's standardised errors [tasks, rows, outputs], on [tasks or 1, rows, dim].
+    def fit(self, rows: Transitions) -> Fit:
+        """On rows [tasks or 1, rows]."""
+        domain, obs, action, next_obs = self.domain, rows.obs[None], rows.action[None], rows.next_obs[None]
+        x, difference = domain.inputs(self.mirrored(obs), action, self.motors), self.mirrored(next_obs - obs)
+        change, reward = self._change(x)[0], self.rewards(domain.with_change(x, difference))[0]
+        targets = domain.target(difference)[0], domain.reward(rows.reward[..., None])
+        errors = [(target - part.mean.mean(0)) for part, target in zip((change, reward), targets, strict=True)]
+        variances = [part.log_variance.exp().mean(0) + part.epistemic for part in (change, reward)]
+        return Fit(side_by_side(*errors).nan_to_num(0), side_by_side(*variances), change.disagreement)
 
-        The outputs are the observation's columns and then the reward. One of NaN, which was not given, has no error.
-        """
-        parts = self._parts(obs[None], action[None], reward, next_obs[None], outputs)
-        return self._columns([(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts])
-
-    def judge(self, rows: Transitions) -> tuple[Tensor, Tensor]:
-        """Those errors, and the variances that the ensemble expects of them."""
-        parts = self._parts(rows.obs[None], rows.action[None], rows.reward, rows.next_obs[None], ALL)
-        errors = [(target - part.mean.mean(0)).nan_to_num(0) for part, target in parts]
-        variances = [part.log_variance.exp().mean(0) + part.epistemic for part, _ in parts]
-        return self._columns(errors), self._columns(variances)
-
-    def _parts(
-        self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, outputs: slice
-    ) -> list[tuple[Gaussian, Tensor]]:
-        domain, parts = self.domain, []
-        if outputs.start is None:
-            parts.append((self.step(obs, action).change, domain.target(self._mirrored(next_obs - obs))[0]))
-        if outputs.stop is None:
-            parts.append((self.reward(obs, action, next_obs), domain.reward(reward[..., None])))
-        return parts
-
-    def _columns(self, parts: list[Tensor]) -> Tensor:
-        return torch.cat([part.expand(self.tasks, -1, -1) for part in parts], dim=-1)
-
-    def _inputs(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        obs = self._mirrored(obs)
-        return obs, self.domain.inputs(obs, action if self.motors is None else action @ self.motors)
-
-    def _mirrored(self, obs: Tensor) -> Tensor:
+    def mirrored(self, obs: Tensor) -> Tensor:
         return obs @ self.mirror[0] if self.mirror else obs
+
+    def _change(self, x: Tensor) -> tuple[Gaussian, Tensor]:
+        features = self.dynamics.features(x)
+        change, logit = self.dynamics.output(features)
+        if residual := self.residual:
+            change = Gaussian(residual.corrected(change.mean, x, features), change.raw_variance, residual.widening)
+        return change if self.disturbance is None else change._replace(mean=change.mean + self.disturbance), logit
 
 
 class WorldModel(nn.Module):
@@ -316,7 +312,7 @@ class WorldModel(nn.Module):
         self.encoder = Encoder(domain, settings, generator, attends)
         sizes = [inputs, *[settings.width] * settings.depth, outputs]
         self.dynamics = DynamicsHead(
-            structure.dynamics, self.members, sizes, z_size, generator, skip=not domain.layout.is_plain
+            structure.dynamics, self.members, sizes, z_size, generator, skip=settings.skip or not domain.layout.is_plain
         )
         self.rewards = RewardHead(structure.reward, self.members, inputs + outputs, z_size, generator)
         self.register_buffer("interval_scale", torch.ones(()))
@@ -326,21 +322,33 @@ class WorldModel(nn.Module):
     def encode(self, context: Transitions) -> Tensor:
         return self.encoder(self.domain, context)
 
-    def at(self, z: Tensor, members: Members = ALL) -> Ensemble:
-        return Ensemble(self.domain, self.dynamics.at(z, members), self.rewards.at(z, members), len(z))
+    def nets(self, members: Members = ALL, own: bool = False) -> tuple[Weights, Weights]:
+        return self.dynamics.net.weights(members, own=own), self.rewards.net.weights(members, own=own)
 
-    @property
-    def varying(self) -> slice:
-        """The outputs that z has a say in."""
-        if self.structure.reward == "shared":
-            return slice(-1)
-        return slice(-1, None) if self.structure.dynamics == "shared" else ALL
+    def at(
+        self,
+        z: Tensor,
+        members: Members = ALL,
+        guesses: Tensor | None = None,
+        nets: tuple[Weights, Weights] | None = None,
+    ) -> Ensemble:
+        """`guesses` [members, tasks, z] are each member's own idea of z, which its dynamics go by. `nets` spares
+        getting the weights ready again."""
+        dynamics, rewards = nets or self.nets(members)
+        own = z if guesses is None else guesses[members]
+        heads = self.dynamics.at(own, members, dynamics), self.rewards.at(z, members, rewards)
+        return Ensemble(self.domain, *heads, len(z))
 
     def gains(self, z: Tensor) -> Tensor:
         """[..., action] of the motors, where that is what z sets."""
         if self.structure.dynamics == "motors":
             return 1 + z @ self.dynamics.gain
         return z.new_ones(*z.shape[:-1], self.domain.action_size)
+
+
+def trust_of(disagreement: Tensor, tolerated: Tensor | float) -> Tensor:
+    """1 while the members disagree by no more than is `tolerated`, and then falling to 0."""
+    return (-DISTRUST * (disagreement / tolerated - 1).relu()).exp()
 
 
 def spread(members: Tensor) -> Tensor:

@@ -13,7 +13,18 @@ from ..methods.model_free import load_trained
 from ..train.model import GOING_ON
 
 INHERITED = ("method", "objective", "columns", "model", "policy", "imagination", "adapt", "mpc", "guided", "gradient")
-FIXED = ("structure", "history", "members", "width", "depth", "z_size", "encoder_width", "symmetries", "precision")
+FIXED = (
+    "skip",
+    "structure",
+    "history",
+    "members",
+    "width",
+    "depth",
+    "z_size",
+    "encoder_width",
+    "symmetries",
+    "precision",
+)
 
 
 def load_model(folder: Path, purpose: str) -> MetaModel:

@@ -9,14 +9,13 @@ from ..collect.collector import complete, completing
 from ..collect.dataset import Dataset
 from ..config import Config
 from ..data.history import Layout
-from ..data.logs import Logs, Transitions
+from ..data.logs import Logs
 from ..data.sampler import Sampler, episode_returns, sample_episodes
 from ..envs.registry import FAMILIES
-from ..eval.validate import calibrate, choose_by_promise, validate
+from ..eval.validate import calibrate, validate
 from ..meta_model import MetaModel
 from ..methods.backbone import Backbone
 from ..methods.model_free import ModelFree, Trained
-from ..model.estimate import Thresholds
 from ..seeds import torch_rng
 from ..train.history import choose_history
 from ..train.learning import Parts, TrainingData, learn, learn_on_workers
@@ -64,17 +63,16 @@ def trained(
     if isinstance(learned, Backbone):
         return ModelFree(config, learned)
     if learned.judged:
-        judged = _assembled(config, Parts(*learned.judged, learned.policy, learned.policy), kept)
+        judged = _assembled(config, Parts(*learned.judged, learned.policies), kept)
         _calibrate_on_logs(judged, kept, split.kept.task_count)
         run.save("verdict", {}, verdict_on(run, judged, split.spared))
     model = _assembled(config, learned, logs)
     model.obs_names = tuple(config.columns.obs or (family.obs_names if family else ()))
     model.time_step = (own.time_step if own else 0.0) or (start.time_step if start else 0.0)
     if dataset:
-        validate(run, model, dataset, workers)
+        validate(run, model, learned.policies, dataset, workers)
     else:
-        contexts = _calibrate_on_logs(model, logs, split.logs.task_count)
-        choose_by_promise(model, contexts[: config.tasks.validation_count])
+        _calibrate_on_logs(model, logs, split.logs.task_count)
     return model
 
 
@@ -89,16 +87,15 @@ def _history(run: Run, logs: Logs, start: MetaModel | None, is_own: bool) -> int
 def _assembled(config: Config, parts: Parts, logs: Logs) -> MetaModel:
     best_share = config.policy.best_share if logs.has_rewards else 1.0
     memory = sample_episodes(logs, config.adapt.memory_rows, best_share, torch_rng(config.seed, "memory"))
-    return MetaModel(config, parts.world, parts.space, parts.policy, parts.clone, memory, Thresholds(), "guided")
+    radius, policy = [*parts.policies.by_radius.items()][-1]
+    return MetaModel(config, parts.world, parts.space, policy, parts.policies.clone, memory, radius)
 
 
-def _calibrate_on_logs(model: MetaModel, logs: Logs, new_tasks: int) -> list[Transitions]:
-    """On the first `new_tasks`: a model that this one goes on from has trained on all of the rest. Returns contexts."""
+def _calibrate_on_logs(model: MetaModel, logs: Logs, new_tasks: int) -> None:
+    """On the first `new_tasks`: a model that this one goes on from has trained on all of the rest."""
     config = model.config
     sampler, pairs = Sampler(logs, config.model.held_out), 4 * config.tasks.validation_count
-    blocks = sampler.held_out_pairs(pairs, new_tasks, torch_rng(config.seed, "calibration"))
-    calibrate(model, blocks)
-    return [context for context, _ in blocks]
+    calibrate(model, sampler.held_out_pairs(pairs, new_tasks, torch_rng(config.seed, "calibration")))
 
 
 def _data_curve(logs: Logs, points: int = 10) -> list[dict[str, float]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..adapt.choice import RADII
 from ..adapt.recent import remembering
 from ..collect.simulators import Simulators, action_bounds, returns
 from ..config import Config
@@ -16,16 +17,15 @@ from ..data.logs import Logs
 from ..envs import Family
 from ..methods.backbone import Backbone
 from ..methods.registry import find_objective
-from ..model.task_space import TaskSpace
+from ..model.task import TaskSpace
 from ..model.world import WorldModel
-from ..planners.actor_critic import ActorCritic
 from ..planners.policy import Policy
 from ..progress import Progress
 from ..storage import Tensors
 from ..workers import Workers
 from .model import domain_of, learn_model
 from .model_free import learn_backbone, learn_encoder
-from .policy import Watch, learn_policy
+from .policy import Candidates, Watch, learn_policy
 from .rounds import Checkpoint, History, Journal, diverged
 from .stages import DEPENDS_ON, planned_updates, trains_jointly
 
@@ -35,8 +35,7 @@ SHIFT_SECONDS = 30.0  # about as much work as a lost worker costs
 class Parts(NamedTuple):
     world: WorldModel
     space: TaskSpace
-    policy: ActorCritic
-    clone: ActorCritic
+    policies: Candidates
     judged: tuple[WorldModel, TaskSpace] | None = None
     """The model as it was before it learned from the held-out logs."""
 
@@ -70,8 +69,11 @@ def learn(run: Journal, data: TrainingData, device: torch.device) -> Learned:
     judged = (world.cpu(), space.cpu()) if data.kept else None
     if judged:
         world, space = learn_model(run, data.logs, data.family, device, start=world, stage="all-tasks")
-    policy, clone = learn_policy(run, world, space, data.logs, _watcher(data))
-    return Parts(world.cpu(), space.cpu(), policy.cpu(), clone.cpu(), judged)
+    radius = config.imagination.radius
+    radii = [radius] if radius != "auto" else RADII if data.family else [RADII[len(RADII) // 2]]
+    policies = learn_policy(run, world, space, data.logs, radii, _watcher(data))
+    torch.nn.ModuleList([world, space, policies.clone, *policies.by_radius.values()]).cpu()
+    return Parts(world, space, policies, judged)
 
 
 def learn_on_workers(run: Journal, data: TrainingData, workers: Workers) -> Learned:

@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ..adapt.ridge import Fleet
 from ..collect.simulators import action_bounds
 from ..config import Config, ModelSettings
 from ..data.history import Layout
@@ -20,7 +19,8 @@ from ..methods.focal import focal_loss
 from ..methods.objective import Contexts
 from ..model.domain import SAMPLE, Domain
 from ..model.losses import decoder_loss
-from ..model.task_space import TaskSpace
+from ..model.residual import linear_model
+from ..model.task import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
 from ..planners.soap import Soap
 from ..seeds import torch_rng
@@ -165,7 +165,7 @@ def _untrained(run: Journal, domain: Domain, logs: Logs) -> WorldModel:
     world = WorldModel(domain, _structure(run, domain, logs), run.config.model, generator)
     if world.dynamics.net.skip:  # gradient descent would be slow to find the linear part, in inputs that are so alike
         some = logs.data.rows(slice(None, None, -(-logs.data.size // SAMPLE)))
-        world.dynamics.start_linear(Fleet.of(domain, [some]).mean)
+        world.dynamics.start_linear(linear_model(domain, some))
     if not domain.has_rewards:  # that head is never trained, and predicts the logs' zeros
         for weights in world.rewards.parameters():
             nn.init.zeros_(weights)
@@ -223,4 +223,4 @@ def _held_out_errors(world: WorldModel, sampler: Sampler, generator: torch.Gener
     z, rows = world.encode(sampler.rows(tasks, 128, generator)), sampler.held_out_rows(tasks, 128, generator)
     errors = {"held_out_error": z, "wrong_task_error": z.roll(1, 0)}
     outputs = world.domain.layout.observed + world.domain.has_rewards
-    return {name: world.at(own).errors(*rows[:4])[..., :outputs].square().mean().item() for name, own in errors.items()}
+    return {name: world.at(own).fit(rows).errors[..., :outputs].square().mean().item() for name, own in errors.items()}

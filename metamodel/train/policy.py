@@ -1,20 +1,20 @@
 """The offline policy: it clones the logs' best episodes, and then learns in the model, over imagined tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..adapt.context import no_context
-from ..adapt.imagination import ground_of
-from ..adapt.wiring import wired
+from ..adapt.choice import Rewards
+from ..adapt.imagination import first_states, logged_sample, starts_among
+from ..adapt.trained import usual_disagreement
 from ..config import PolicySettings
 from ..data.logs import Logs
 from ..data.sampler import PolicySampler
 from ..model.dynamics import TaskDynamics
-from ..model.estimate import TaskEstimate
-from ..model.task_space import TaskSpace
+from ..model.task import TaskEstimate, TaskSpace, wired
 from ..model.world import WorldModel
 from ..planners.actor_critic import ActorCritic
 from ..planners.learner import WARM_UP, PolicyLearner
@@ -35,14 +35,18 @@ WATCHED = 10  # training tasks
 Watch = Callable[[Policy], float]
 
 
+class Candidates(NamedTuple):
+    clone: ActorCritic
+    by_radius: dict[float, ActorCritic]
+    """The policy that has learned in the model, as it was at the end of each radius of trust."""
+
+
 @torch.no_grad()
 def learn_policy(
-    run: Journal, world: WorldModel, space: TaskSpace, logs: Logs, watch: Watch | None
-) -> tuple[ActorCritic, ActorCritic]:
-    """The policy that has learned in the model, and the clone that it began as, which has a critic of its own too.
-
-    `watch` gives a return in the first training tasks, for the learning curve. Nothing is chosen by it.
-    """
+    run: Journal, world: WorldModel, space: TaskSpace, logs: Logs, radii: Sequence[float], watch: Watch | None = None
+) -> Candidates:
+    """Under each of `radii` in turn. `watch` gives a return in the first training tasks, for the learning curve.
+    Nothing is chosen by it."""
     domain, generator = world.domain, torch_rng(run.config.seed, "policy weights")
     net = domain.new_policy(space.size + domain.action_size, run.config.policy.learner.width, generator, critics=1)
     for part in (net.actor, net.critics):  # the logs say nothing of what to make of a motor's strength
@@ -50,8 +54,8 @@ def learn_policy(
     net, logs = net.to(space.centre.device), logs.to(space.centre.device)
     _clone(run, net, world, space, logs)
     if domain.has_rewards and run.config.imagination.updates:  # or the clone is a start for the user's own reward
-        return net, _imagine(run, net, world, space, logs, watch)
-    return net, net
+        return _imagine(run, net, world, space, logs, radii, watch)
+    return Candidates(net, {radii[-1]: net})
 
 
 def training_tasks(world: WorldModel, space: TaskSpace) -> list[TaskEstimate]:
@@ -79,9 +83,8 @@ def imagined_tasks(
     gains = torch.empty(count, size, device=device).uniform_(*GAINS, generator=generator)
     gains = gains.where(chance(WEAK_OR_STRONG, size), 1) * ~chance(DEAD, size) * (1 - 2 * chance(REVERSED, size))
     coupling = COUPLING * torch.randn(count, size, size, generator=generator, device=device) * chance(COUPLED, 1, 1)
-    identity, can_stop = torch.eye(size, device=device), (domain.action_low <= 0) & (domain.action_high >= 0)
-    fault = (gains.diag_embed() + coupling * (1 - identity) - identity) * can_stop * can_stop[:, None]
-    motors = identity + fault * is_faulty[..., None] * domain.action.std / domain.action.std[:, None]
+    identity = torch.eye(size, device=device)
+    motors = (gains.diag_embed() + coupling * (1 - identity)).where(is_faulty[..., None], identity)
     return [TaskEstimate(task, own, task) for task, own in zip(tasks, motors, strict=True)]
 
 
@@ -110,37 +113,49 @@ def _clone(run: Journal, net: ActorCritic, world: WorldModel, space: TaskSpace, 
 
 
 def _imagine(
-    run: Journal, net: ActorCritic, world: WorldModel, space: TaskSpace, logs: Logs, watch: Watch | None
-) -> ActorCritic:
-    """Returns the clone."""
-    config, settings = run.config, run.config.imagination
-    updates = settings.updates
+    run: Journal,
+    net: ActorCritic,
+    world: WorldModel,
+    space: TaskSpace,
+    logs: Logs,
+    radii: Sequence[float],
+    watch: Watch | None,
+) -> Candidates:
+    config, settings, logged = run.config, run.config.imagination, logged_sample(logs)
+    updates, usual = -(-settings.updates // len(radii)), usual_disagreement(world, space, logs)
 
-    def dynamics_of(tasks: list[TaskEstimate]) -> TaskDynamics:
-        return TaskDynamics(world, space.z(torch.stack([each.task for each in tasks])), tasks)
+    def dynamics_of(tasks: list[TaskEstimate], radius: float = torch.inf) -> TaskDynamics:
+        z = space.z(torch.stack([each.task for each in tasks]))
+        return TaskDynamics(world, z, tasks, tolerated=radius * usual)
 
-    generator = torch_rng(config.seed, "ground", device=space.centre.device)
-    some = imagined_tasks(world, space, config.policy, TASKS, generator)
-    ground = ground_of(dynamics_of(some), logs, no_context(world.domain), generator)
-    net.expect(ground.rewards, settings.discount)
-    learner, turns = PolicyLearner(net, settings), max(1, round(settings.length / settings.horizon))
-    clone = deepcopy(net)
+    some = imagined_tasks(
+        world, space, config.policy, TASKS, torch_rng(config.seed, "rewards", device=logged.obs.device)
+    )
+    rewards = dynamics_of(some).rewards(logged.rows(slice(logged.size // 4 + 1))).flatten()
+    net.expect(rewards, settings.discount)
+    starts, worst = (
+        starts_among([first_states(logs.data)], [logged.obs]),
+        Rewards.of(rewards, world.domain.can_end).worst,
+    )
+    learner, turns = PolicyLearner(net, settings, starts, worst), max(1, round(settings.length / settings.horizon))
+    clone, *kept = (deepcopy(net) for _ in range(1 + len(radii)))
 
     def train(steps: range, generator: torch.Generator) -> dict[str, float]:
         tasks, learner.obs, history = imagined_tasks(world, space, config.policy, TASKS, generator), None, []
         for step in steps:
             # A few tasks at a time give way to new ones, after about as long as a rollout lasts.
-            done = slice(step % turns, None, turns)
+            done, (rung, own_step) = slice(step % turns, None, turns), divmod(step, updates)
             tasks[done] = imagined_tasks(world, space, config.policy, len(tasks[done]), generator)
-            learner.restart(done, ground, generator)
-            policy = wired(net, world, space, tasks)
-            history.append(learner.update(policy, dynamics_of(tasks), ground, step, updates, generator))
-            if step < int(WARM_UP * updates):  # the actor has not moved yet
-                clone.critics.load_state_dict(net.critics.state_dict())
-        metrics = {name: sum(entry[name] for entry in history) / len(history) for name in history[0]}
+            learner.restart(done, generator)
+            policy, dynamics = wired(net, world, space, tasks), dynamics_of(tasks, radii[rung])
+            history.append(learner.update(policy, dynamics, own_step, updates, generator))
+            kept[rung].load_state_dict(net.state_dict())
+            if step < int(WARM_UP * updates):  # the actor has not moved yet, so the critic is the clone's
+                clone.load_state_dict(net.state_dict())
+        metrics = {name: torch.stack([entry[name] for entry in history]).mean().item() for name in history[0]}
         if watch:
             metrics["training_return"] = watch(wired(net, world, space, training_tasks(world, space)[:WATCHED]))
         return metrics
 
-    train_in_rounds(run, "imagination", updates, nn.ModuleList([learner, clone]), train, size=ROUND)
-    return clone
+    train_in_rounds(run, "imagination", settings.updates, nn.ModuleList([learner, clone, *kept]), train, size=ROUND)
+    return Candidates(clone, dict(zip(radii, kept, strict=True)))

@@ -26,6 +26,13 @@ class Outlook(NamedTuple):
     disturbance: Tensor | None = None  # [observed] the model's present error, which is taken to last
 
 
+class Fingerprint(NamedTuple):
+    """A reward's values on some logged rows, by which a change inside the function shows."""
+
+    sample: Tensor
+    goal: Tensor | None  # that they were taken under
+
+
 class OwnReward:
     """The user's function, given tensors of its own. A few logged rows show its faults before any learning.
 
@@ -59,8 +66,16 @@ class OwnReward:
             self.has_gradient = True
         self.has_goal = goal is not None
 
+    def fingerprint(self, goals: Tensor | None) -> Fingerprint:
+        goal = None if goals is None else goals[0]
+        return Fingerprint(self.sample(goal), goal)
+
+    def matches(self, earlier: Fingerprint | None) -> bool:
+        if earlier is None or (self.has_goal and earlier.goal is None):
+            return False
+        return torch.allclose(self.sample(earlier.goal), earlier.sample, rtol=1e-4, atol=0)
+
     def sample(self, goal: Tensor | None) -> Tensor:
-        """Its values on those logged rows, by which a change inside the function shows."""
         return self(self.rows.obs, self.rows.action, self.rows.next_obs, goal, self.rows.action.roll(1, 0))
 
     def __call__(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor | None, last: Tensor) -> Tensor:
@@ -100,6 +115,11 @@ class Objective(NamedTuple):
     """Of the actions, in place of the logs'."""
     ranges: tuple[tuple[str | int, tuple[float | None, float | None]], ...] = ()
     """As those two were asked for."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it asks for no more than the offline policies have learned."""
+        return not (self.reward or self.limits)
 
     @property
     def has_goal(self) -> bool:

@@ -1,7 +1,7 @@
-"""A model's state, from what a caller knows: the present readings, and some past steps or none."""
+"""What the public predictions are made of: a state from a caller's readings, and bands from sampled trajectories."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +10,23 @@ from torch import Tensor
 
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers
-from .world import Ensemble
+from ..planners.networks import in_float32
+from .domain import side_by_side
+from .world import Ensemble, Gaussian
 
 Array = ArrayLike | Tensor
 Past = Mapping[str, Array]
 
 NEWTON_STEPS, NUDGE = 3, 0.1  # the second in half ranges
 PULL = 1e-3  # of the resting action to the middle of its range, for actions that change nothing
+PARTICLES = 24  # in each member
+
+
+class Rollout(NamedTuple):
+    mean: Tensor  # [..., steps, obs] the observation after each step along the ensemble's mean
+    low: Tensor
+    high: Tensor
+    reward: Tensor  # [..., steps] along that path
 
 
 def as_tensor(name: str, values: Array, size: int, like: Tensor) -> Tensor:
@@ -56,6 +66,7 @@ def state_of(ensemble: Ensemble, like: Tensor, obs: Array, exogenous: Array | No
 
 
 @torch.no_grad()
+@in_float32()
 def resting_action(ensemble: Ensemble, readings: Tensor) -> Tensor:
     """[..., action] that comes nearest to keeping readings [..., present] as they are, by Gauss-Newton."""
     domain, rows = ensemble.domain, readings.reshape(-1, readings.shape[-1])
@@ -72,14 +83,43 @@ def resting_action(ensemble: Ensemble, readings: Tensor) -> Tensor:
     return domain.action.restore(unit).view(*readings.shape[:-1], -1)
 
 
-def common_rows(*parts: Tensor) -> torch.Size:
-    """The leading shape that they broadcast to. `torch.broadcast_shapes` takes half a second on its first call."""
-    return torch.broadcast_tensors(*(part[..., :0] for part in parts))[0].shape[:-1]
-
-
 def _joined(names: str, parts: list[Tensor]) -> Tensor:
     try:
-        shape = common_rows(*parts)
+        return side_by_side(*parts)
     except RuntimeError as error:
         raise MetamodelError(f"{names} differ in rows: {[[*part.shape] for part in parts]}") from error
-    return torch.cat([part.expand(*shape, -1) for part in parts], dim=-1)
+
+
+def sample_paths(ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor, exogenous: Tensor) -> Tensor:
+    """[particles, rows, steps, observed] in one task, from states [rows, obs] under actions [rows, steps, action], with
+    the `exogenous` inputs [steps, rows, k] that follow each step.
+
+    A particle keeps its member. Its noise persists from step to step as the context's
+    errors did: drawn afresh, it would cancel where a model's errors add up. All rows share the same draws.
+    """
+    generator, observed = torch.Generator(obs.device).manual_seed(0), ensemble.domain.layout.observed
+
+    def draw() -> Tensor:
+        half = torch.randn(members, 1, PARTICLES // 2, 1, observed, generator=generator, device=obs.device)
+        return torch.cat([half, -half], dim=2).to(obs).expand(-1, -1, -1, len(obs), -1).flatten(2, 3)
+
+    def perturbed(change: Gaussian) -> Tensor:
+        return change.mean + (0.5 * change.log_variance).exp() * noise
+
+    persistence = ensemble.residual.persistence if ensemble.residual else obs.new_zeros(())
+    state, noise, path = obs.repeat(members, 1, PARTICLES, 1), draw(), []
+    for action, following in zip(actions.unbind(1), exogenous, strict=True):
+        action, following = (x.repeat(members, 1, PARTICLES, 1) for x in (action, following))
+        state = ensemble.step(state, action, perturbed, following).next_obs
+        noise = persistence * noise + (1 - persistence.square()).sqrt() * draw()
+        path.append(state.view(-1, *obs.shape)[..., :observed])
+    return torch.stack(path, dim=2)
+
+
+def band(paths: Tensor, mean: Tensor, level: float, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """The central `level` of the paths, stretched about their median by `scale` [steps], and so as to hold `mean`."""
+    ordered, last = paths.sort(0).values, len(paths) - 1
+    places = torch.tensor([0.5 - level / 2, 0.5, 0.5 + level / 2], device=paths.device) * last
+    below, part = places.long().clamp(max=last - 1), places.view(3, 1, 1, 1).to(paths)
+    low, median, high = ordered[below].lerp(ordered[below + 1], part - below.view(3, 1, 1, 1))
+    return median.lerp(low, scale[:, None]).minimum(mean), median.lerp(high, scale[:, None]).maximum(mean)

@@ -1,19 +1,21 @@
 """From what a user asks of an agent to its objective, and to the planner that suits it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import inf
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..config import Planner
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..model.dynamics import TaskDynamics
-from ..model.estimate import TaskEstimate
-from ..model.objective import Objective, OwnReward, Reward
+from ..model.reward import Objective, OwnReward, Reward
+from ..model.task import TaskEstimate
 from ..planners.limits import Limits
 from .trained import TrainedModel
 
@@ -23,6 +25,8 @@ STARTS, STEPS = 24, 20  # of the logged stretches on which smoothness is measure
 ROUGH = 0.55  # the share of the response to a change of plan that is not in proportion to it
 WIDEST = 0.5  # of a column's spread: after a short context, bands can be so wide as to drive a plant far off
 LEVEL, MARGIN = 0.9, 2.0  # a margin is so many half widths of the band of that level: about 3.3 standard deviations
+FINE_NOISE = 0.05  # on a policy's actions while it learns to hold a set point
+ASCENTS = 60  # towards a goal in hindsight
 
 
 def objective_of(model: TrainedModel, reward: Reward | None, ranges: Ranges | None) -> Objective:
@@ -57,13 +61,39 @@ def objective_of(model: TrainedModel, reward: Reward | None, ranges: Ranges | No
 
 def default_planner(model: TrainedModel, estimate: TaskEstimate, objective: Objective) -> Planner:
     """The one that validation chose was for the learned reward, with no limits."""
-    if not (objective.reward or objective.limits):
+    if objective.is_plain:
         return model.default_planner
-    return "gradient" if is_smooth(model, estimate) else "guided"
+    is_smooth = not model.world.domain.can_end and roughness(model.dynamics([estimate]), model.memory.data) < ROUGH
+    return "gradient" if is_smooth else "guided"
 
 
-def is_smooth(model: TrainedModel, estimate: TaskEstimate) -> bool:
-    return not model.world.domain.can_end and roughness(model.dynamics([estimate]), model.memory.data) < ROUGH
+def for_set_points(model: TrainedModel) -> TrainedModel:
+    """They are held best on a short view, with little noise. The critic and `guided` both go by these settings."""
+    settings = model.config.imagination
+    horizon = max(settings.horizon, 2 * model.world.domain.layout.history)
+    settings = replace(settings, horizon=horizon, discount=1 - 2 / (horizon + 2), noise=FINE_NOISE)
+    return replace(model, config=replace(model.config, imagination=settings))
+
+
+def likely_goals(reward: OwnReward, given: Tensor) -> Tensor:
+    """Those that were `given`, and in hindsight (Andrychowicz et al., 2017) those for which logged steps would have
+    earned most. A goal that no step can satisfy, such as a weight, has no such best value, and adds none."""
+    rows = reward.rows
+    goals = given[0].expand(*rows.reward.shape, -1).clone()
+    stride = 0.1 * (given.abs().amax(0) + given.std(0, correction=0) + 1e-3).expand_as(goals).clone()
+    first_stride = stride.clone()
+
+    def earned(goals: Tensor) -> Tensor:
+        return reward(rows.obs, rows.action, rows.next_obs, goals, rows.action)
+
+    for _ in range(ASCENTS):  # by each entry in turn, with a stride that grows while it pays and shrinks when not
+        for entry, axis in enumerate(torch.eye(goals.shape[-1]).to(goals)):
+            tried = goals + axis * stride
+            pays = earned(tried) > earned(goals)
+            goals = tried.where(pays[..., None], goals)
+            stride[..., entry] *= torch.where(pays, 1.2, -0.5)
+    settled = (stride.abs() < 0.1 * first_stride).all(-1)
+    return torch.cat([given, goals[settled]])
 
 
 def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> Limits:

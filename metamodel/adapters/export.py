@@ -25,12 +25,10 @@ class ExportedPolicy(nn.Module):
     task: Tensor
     low: Tensor
     high: Tensor
-    least: Tensor
-    most: Tensor
 
-    def __init__(self, policy: Policy, bounds: tuple[Tensor, Tensor] | None) -> None:
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
-        net, layers, self.boldness = policy.net, list[nn.Module](), policy.boldness
+        net, layers = policy.net, list[nn.Module]()
         for weight, bias in net.actor.layers(net.actor.flat):
             layers += [linear := nn.Linear(weight.shape[1], weight.shape[2], device="meta"), nn.ReLU()]
             linear.weight = nn.Parameter(weight[0].T.contiguous().clone(), requires_grad=False)
@@ -41,9 +39,8 @@ class ExportedPolicy(nn.Module):
             deepcopy(net.goal_scaler),
             len(net.goal_scaler.mean) if net.goal_scaler else 0,
         )
-        least, most = bounds or (policy.low, policy.high)
         task = policy.tasks[0, 0, : policy.tasks.shape[-1] - self.goal_size]
-        buffers = {"task": task, "low": policy.low, "high": policy.high, "least": least, "most": most}
+        buffers = {"task": task, "low": policy.bounds[0], "high": policy.bounds[1]}
         for name, maps, like in (
             ("obs", policy.obs_maps, net.obs_scaler),
             ("action", policy.action_maps, net.action_scaler),
@@ -62,9 +59,7 @@ class ExportedPolicy(nn.Module):
             told.append(self.goal_scaler.clipped(goal))
         state = [self.obs_scaler.clipped(obs @ self.obs_map), *(each.expand(*obs.shape[:-1], -1) for each in told)]
         mode = self.actor(torch.cat(state, dim=-1))[..., : len(self.low)].tanh()
-        command = (self.action_scaler.restore(mode) @ self.action_map).clamp(self.low, self.high)
-        command = torch.zeros_like(self.low).clamp(self.low, self.high).lerp(command, self.boldness)
-        return command.clamp(self.least, self.most)
+        return self.action_scaler.restore(mode @ self.action_map).clamp(self.low, self.high)
 
 
 class _Controller(nn.Module):

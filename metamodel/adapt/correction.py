@@ -1,0 +1,87 @@
+"""Fit a `Residual`: ridge regression on what each member, set to a task, still gets wrong in its context.
+
+The candidates, from the simplest: no correction; a linear model in the network's place; a linear correction; and one
+that also refits the network's last layer. Each has ridges of several strengths. The simplest form whose held-out error
+is about the least is kept, as the mean of its ridges that do so well.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..data.logs import Transitions
+from ..model.residual import Residual, regressors
+from ..model.world import Ensemble
+from .held_out import blocks_of, free_run_errors, is_better
+
+FOLDS, FEWEST_ROWS = 4, 12
+JUDGED_BLOCKS = 4  # of each fold, at most
+RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)  # with features of unit length
+Z_90 = 1.6449
+
+
+def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: Tensor) -> tuple[Residual, Tensor]:
+    """For an ensemble in one task, and rows in time order. `linear` is the logs' linear model. Also returns the
+    held-out errors [rows, obs], in the standard deviations that the ensemble expects."""
+    domain, blocks = ensemble.domain, blocks_of(rows.size, FOLDS).to(rows.obs.device)
+    obs, action, next_obs = (x[blocks.flatten()][None, None] for x in (rows.obs, rows.action, rows.next_obs))
+    x = domain.inputs(ensemble.mirrored(obs), action, ensemble.motors)
+    predicted = ensemble.dynamics.output(hidden := ensemble.dynamics.features(x))[0]
+    features, mean = regressors(x, hidden)[:, 0], predicted.mean[:, 0]  # [members, rows, dim]
+    change = domain.target(ensemble.mirrored(next_obs - obs))[0]
+    std = (predicted.log_variance.exp().mean(0) + predicted.epistemic)[0].sqrt()
+    weight, inputs = _row_weights((change - mean.mean(0))[0], std), len(linear)
+
+    def fitted(used: int, targets: Tensor) -> Tensor:
+        return F.pad(
+            _ridges(features[..., :used], targets * domain.moving, weight), (0, 0, 0, features.shape[-1] - used)
+        )
+
+    in_place = fitted(inputs, change - features[..., :inputs] @ linear)
+    in_place[..., :inputs, :] += linear
+    forms = [0 * in_place[:, :1], in_place, fitted(inputs, change - mean), fitted(features.shape[-1], change - mean)]
+    weights = torch.cat(forms, dim=1)  # [members, candidates, folds + 1, features, obs]
+    count = weights.shape[1]
+    form = (torch.arange(count, device=mean.device) + len(RIDGES) - 1) // len(RIDGES)
+    shares = (form == 1).to(mean)
+
+    judged = rows.rows(blocks[:, :: -(-blocks.shape[1] // JUDGED_BLOCKS)].repeat(count, 1, 1))
+    each = weights[:, :, :FOLDS].flatten(1, 2), shares.repeat_interleave(FOLDS).view(1, -1, 1, 1)
+    errors = free_run_errors(ensemble._replace(residual=Residual(*each, std.new_zeros(()), std.new_zeros(()))), judged)
+    errors = errors.view(count, FOLDS).log().mean(1).exp()
+    kept = ~is_better(errors.min(), errors, rows.size)
+    kept &= form == form[kept].min()
+
+    weights, share = weights[:, kept].mean(1), shares[kept].mean()
+    held_out = (features.unflatten(1, (FOLDS, -1)) @ weights[:, :FOLDS]).flatten(1, 2) + (1 - share) * mean
+    scores = (change[0] - held_out.mean(0)) / std
+    widening = 2 * (scores.abs().quantile(0.9, 0) / Z_90).clamp(0.1, 1e3).log()
+    parts = (part.view(1, 1, 1, -1) for part in (share, widening, _persistence(scores)))
+    # Each member leans to the fit without one fold (a jackknife), so they disagree where the context leaves W open.
+    members = torch.arange(len(weights), device=weights.device)
+    leaning = weights[members, members % FOLDS] - weights[:, members % FOLDS].mean(1)
+    return Residual(weights[:, FOLDS:] + (FOLDS - 1) ** 0.5 * leaning[:, None], *parts), scores
+
+
+def _ridges(features: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """[members, ridges, folds + 1, features, obs] without each fold in turn, and then with all. Rows are by fold."""
+    length = features.square().sum(-1).mean().sqrt()
+    x, y = ((each * weight.sqrt()[:, None]).unflatten(1, (FOLDS, -1)).double() for each in (features / length, targets))
+    gram, moments = (each.sum(1, keepdim=True) - F.pad(each, (0, 0, 0, 0, 0, 1)) for each in (x.mT @ x, x.mT @ y))
+    ridges = gram.new_tensor(RIDGES).view(-1, 1, 1, 1) * torch.eye(gram.shape[-1]).to(gram)
+    return torch.cholesky_solve(moments[:, None], torch.linalg.cholesky(gram[:, None] + ridges)).float() / length
+
+
+def _row_weights(errors: Tensor, std: Tensor) -> Tensor:
+    """Rows that the network knows to be noisy, such as contacts, count less; and so does a glitch of a sensor."""
+    variance = std.square().mean(-1)
+    variance = variance + variance.mean()
+    squares = errors.square().mean(-1) / variance
+    weights = 1 / (variance * (squares / (25 * squares.median() + 1e-12)).clamp(min=1))
+    return weights / weights.mean()
+
+
+def _persistence(errors: Tensor) -> Tensor:
+    """[columns] the correlation between neighbouring rows of errors [rows, columns], from 0 to 0.95."""
+    errors = errors.clamp(-3 * errors.abs().mean(0), 3 * errors.abs().mean(0))
+    return ((errors[1:] * errors[:-1]).sum(0) / (errors.square().sum(0) + 1e-12)).clamp(0, 0.95)
