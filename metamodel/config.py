@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Annotated, Literal, get_args
 
+from pydantic import AfterValidator, BeforeValidator, Field
+
 from .errors import MetamodelError
 from .planners.settings import (
     Count,
@@ -21,8 +23,19 @@ from .planners.settings import (
 Planner = Literal["policy", "mpc", "guided", "gradient"]
 Preset = Literal["smoke", "quick", "default", "paper"]
 Quality = Literal["all", "random", "medium", "expert", "mixed"]
-Ranges = dict[str, tuple[tuple[float, float], ...]]
-Names = tuple[str, ...]
+Column = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]  # or its number
+Names = Annotated[tuple[Column, ...], BeforeValidator(lambda names: names if type(names) is tuple else (names,))]
+Planners = Annotated[tuple[Planner, ...], Field(min_length=1), AfterValidator(lambda each: tuple(dict.fromkeys(each)))]
+
+
+def _as_intervals(ends: object) -> object:
+    """`[low, high]` stands for `[[low, high]]`."""
+    if not (type(ends) is tuple and ends):
+        raise ValueError("[low, high] or a list of such intervals")
+    return ends if all(type(each) is tuple for each in ends) else (ends,)
+
+
+Ranges = dict[str, Annotated[tuple[tuple[float, ...], ...], BeforeValidator(_as_intervals)]]
 
 # The methods that act through something other than the actor-critic. They never have a model.
 BACKBONES = dict.fromkeys(("unicorn-ss-dt", "unicorn-sup-dt", "focal-dt", "prompt-dt"), "transformer") | {
@@ -54,18 +67,18 @@ class TaskSettings:
 
 @dataclass(frozen=True)
 class ColumnSettings:
-    """Which column of a table is which: names or glob patterns, whatever their case or spacing."""
+    """Which column of a table is which: names or glob patterns, whatever their case or spacing, or numbers from 1."""
 
     obs: Names = ()
     action: Names = ()
     exogenous: Names = ()
     """Measured, but neither set nor predicted."""
-    task: str = ""
+    task: Column = ""
     """If absent, each file is a task."""
-    episode: str = ""
-    reward: str = ""
-    terminated: str = ""
-    time: str = ""
+    episode: Column = ""
+    reward: Column = ""
+    terminated: Column = ""
+    time: Column = ""
     """A gap in it ends an episode."""
 
 
@@ -215,7 +228,7 @@ class AdaptSettings:
 
 @dataclass(frozen=True)
 class EvaluationSettings:
-    planners: tuple[Planner, ...] = ("policy", "guided")
+    planners: Planners = ("policy", "guided")
     repeats: Count = 1
     """Scored episodes in each task."""
     controls: bool = True

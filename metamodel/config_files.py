@@ -6,14 +6,14 @@ from dataclasses import asdict, is_dataclass, replace
 from difflib import get_close_matches
 from functools import reduce
 from importlib.resources import files
-from math import inf, isfinite
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import tomli_w
 
-from .config import BACKBONES, Config, Names, Ranges, check_planners
+from .config import BACKBONES, Config, check_planners
+from .config_checks import checked
 from .errors import MetamodelError
 from .migrations import FORMAT_VERSION, migrated
 
@@ -40,7 +40,6 @@ MODEL_FREE_ENCODER = {
 }
 TRAINED: Table = {"collect": {"policies": "trained"}}
 SAC_SETTINGS = {"steps_per_update", "start_entropy", "lookahead", "learner"}
-KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}
 
 
 def read_table(path: Path) -> Table:
@@ -134,6 +133,7 @@ def _trains_collector(asked: Config, tables: Sequence[Table]) -> bool:
 
 
 def overlay(settings: Settings, *tables: Table, prefix: str = "") -> Settings:
+    """A copy of the dataclass `settings` with each table's values, checked, in place of its own."""
     hints = get_type_hints(type(settings), include_extras=True)
     for table in tables:
         changes = {}
@@ -143,7 +143,7 @@ def overlay(settings: Settings, *tables: Table, prefix: str = "") -> Settings:
                 advice = f"did you mean {prefix + near[0]}?" if near else f"choose from {', '.join(hints)}"
                 raise MetamodelError(f"unknown setting {prefix + key!r}; {advice}")
             if not is_dataclass(hints[key]):
-                changes[key] = _checked(prefix + key, hints[key], value)
+                changes[key] = checked(prefix + key, hints[key], value)
             elif isinstance(value, dict):
                 changes[key] = overlay(getattr(settings, key), value, prefix=f"{prefix}{key}.")
             else:
@@ -179,59 +179,3 @@ def _lowering(table: Table, current: Table) -> Table:
         return min(value, now) if isinstance(now, Real) else value
 
     return {key: lower(value, current[key]) for key, value in table.items()}
-
-
-def _checked(name: str, hint: Any, value: Any) -> Any:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Union:  # a number, or a word in its place
-        return _checked(name, arguments[isinstance(value, str)], value)
-    if origin is Annotated:
-        value, (low, high) = _checked(name, arguments[0], value), arguments[1]
-        if not low <= value <= high:
-            allowed = f"from {low:g} to {high:g}" if high < inf else "above 0" if 0 < low < 1 else f"{low:g} or more"
-            raise MetamodelError(f"{name} must be {allowed}, not {value!r}")
-    elif origin is Literal:
-        if not isinstance(value, str) or value not in arguments:
-            raise MetamodelError(f"{name} must be one of {', '.join(arguments)}, not {value!r}")
-    elif origin is dict:
-        if not isinstance(value, dict):
-            raise MetamodelError(f"{name} is a section of `parameter = [[low, high], ...]` lines, not {value!r}")
-        check = _intervals if hint == Ranges else _test_range
-        return {key: check(f"{name}.{key}", each) for key, each in value.items()}
-    elif hint == Names:
-        return tuple(_checked(name, str, item) for item in (value if isinstance(value, list | tuple) else [value]))
-    elif origin is tuple:
-        if not (isinstance(value, list | tuple) and value):
-            raise MetamodelError(f"{name} must be a list of one or more values, not {value!r}")
-        return tuple(dict.fromkeys(_checked(name, arguments[0], item) for item in value))
-    elif _is_kind(value, hint):
-        return hint(value)
-    else:
-        raise MetamodelError(f"{name} must be {KIND_NAMES[hint]}, not {value!r}")
-    return value
-
-
-def _is_kind(value: Any, kind: type) -> bool:
-    """Numbers count by their value, so that `updates = 1e4` and NumPy's scalars do."""
-    if kind not in (int, float):
-        return isinstance(value, kind)
-    return (
-        isinstance(value, Real)
-        and not isinstance(value, bool)
-        and isfinite(value)
-        and (kind is float or value % 1 == 0)
-    )
-
-
-def _test_range(name: str, value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(_checked(name, Ranges, alternative) for alternative in value)
-    return _checked(name, Ranges, value)
-
-
-def _intervals(name: str, value: Any) -> tuple[tuple[float, ...], ...]:
-    """`[low, high]` stands for `[[low, high]]`."""
-    if not (isinstance(value, list | tuple) and value):
-        raise MetamodelError(f"{name} must be [low, high] or a list of such intervals, not {value!r}")
-    intervals = value if all(isinstance(item, list | tuple) for item in value) else [value]
-    return tuple(tuple(_checked(name, float, end) for end in interval) for interval in intervals)

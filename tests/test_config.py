@@ -58,6 +58,11 @@ def test_numbers_count_by_their_value():
     assert list(map(repr, values)) == ["3", "10000", "1.0", "0.25"]
 
 
+def test_columns_by_number_and_a_single_name():
+    columns = typed("columns.obs=[2, 'y']", "columns.action=u", "columns.time=1").columns
+    assert (columns.obs, columns.action, columns.time) == (("2", "y"), ("u",), "1")
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
@@ -82,6 +87,11 @@ def test_numbers_count_by_their_value():
         ("tasks.train=[0, 1]", "tasks.train is a section"),
         ("tasks.train.speed=2", "must be [low, high]"),
         ("tasks.train.speed=[0, 'pi']", "tasks.train.speed must be a number, not 'pi'"),
+        ("tasks.further.far=[{speed=[0, 'pi']}]", "tasks.further.far.speed must be a number, not 'pi'"),
+        ("tasks.further.far.speed=2", "tasks.further.far.speed must be [low, high]"),
+        ("model.history=long", "model.history must be auto, not 'long'"),
+        ("model.history=2000", "model.history must be from 0 to 1000, not 2000"),
+        ("columns.obs=[true]", "columns.obs must be text in quotes"),
     ],
 )
 def test_bad_settings_are_named(setting, message):
