@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from pathlib import PureWindowsPath  # which splits at both kinds of slash
 from typing import Any
 
 import torch
@@ -18,10 +19,15 @@ from .storage import Tensors, nested, section
 CHOSEN = ("radius", "thresholds", "default_planner", "clone_leads", "obs_names", "time_step")
 
 
+def config_facts(config: Config) -> dict[str, Any]:
+    """Saved files are passed around, so they name the user's data and earlier run without the folders above them."""
+    return asdict(config) | {name: PureWindowsPath(getattr(config, name)).name for name in ("data", "start")}
+
+
 def model_tensors(model: Any) -> tuple[Tensors, dict[str, Any]]:
     """Of a `TrainedModel`."""
     facts = {
-        "config": asdict(model.config),
+        "config": config_facts(model.config),
         "structure": model.world.structure,
         "critics": model.policy.critics.shapes[0][0],
         "history": model.world.domain.layout.history,

@@ -1,8 +1,9 @@
 """A trained meta-model with its policy: what `metamodel.load` returns."""
 
+import os
 import warnings
+from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from numpy.typing import ArrayLike
@@ -17,11 +18,11 @@ from .checkpoint import model_tensors
 from .config import Planner, check_planners
 from .data.logs import Transitions
 from .errors import MetamodelError
-from .model.dynamics import TaskDynamics, copied
+from .model.dynamics import TaskDynamics
 from .model.reward import Reward
-from .model.task import OutOfDepthWarning, TaskEstimate
+from .model.task import TaskEstimate
 from .planners.checks import torch_defaults, whole_number
-from .storage import write_tensors
+from .storage import checked_path, write_tensors
 
 MODEL_FILE = "model.safetensors"
 
@@ -39,12 +40,13 @@ class MetaModel(TrainedModel):
     ) -> TaskDynamics:
         """The dynamics of the task that these transitions [T, dim] came from. Warns if it is unlike training.
 
-        `reward` may be left out. With no transitions, the dynamics are those of the average training task.
+        `reward` may be left out, unless nothing else tells the tasks apart. With no transitions, the dynamics are
+        those of the average training task.
         """
         context = checked_context(self.world.domain, obs, action, reward, next_obs, terminated, exogenous=exogenous)
         structure = self.world.structure
         if reward is None and context.size and structure.dynamics == "shared" and structure.reward != "shared":
-            warnings.warn("these tasks differ in their rewards, and the context has none", OutOfDepthWarning, 3)
+            raise MetamodelError("these tasks differ only in their rewards, and the context has none: pass reward=")
         estimate = self.infer(context)
         if estimate.novelty.out_of_depth:
             warnings.warn(estimate.warning(), stacklevel=3)
@@ -83,8 +85,8 @@ class MetaModel(TrainedModel):
     def encode(self, context: Transitions) -> Tensor:
         return self.world.encode(context)
 
-    def save(self, path: Path) -> None:
-        write_tensors(path, "a model", *model_tensors(self))
+    def save(self, path: str | os.PathLike) -> None:
+        write_tensors(checked_path("path", path), "a model", *model_tensors(self))
 
     def _starting_point(self, dynamics: TaskDynamics | None) -> tuple[TrainedModel, TaskEstimate, Transitions]:
         if dynamics is None:
@@ -97,5 +99,5 @@ class MetaModel(TrainedModel):
         if not (isinstance(dynamics, TaskDynamics) and dynamics.context and shares("encoder")):
             raise MetamodelError("pass the dynamics that this model's `condition` returned")
         # Another agent's dynamics may have been fine-tuned.
-        model = self if shares("dynamics") else replace(self, world=copied(dynamics.world).to(self.space.centre))
+        model = self if shares("dynamics") else replace(self, world=deepcopy(dynamics.world).to(self.space.centre))
         return model, dynamics.estimates[0], dynamics.context

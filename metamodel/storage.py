@@ -2,8 +2,9 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -11,7 +12,7 @@ from zlib import crc32
 import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from .errors import MetamodelError
@@ -42,17 +43,63 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` only once it is whole."""
-    partial = path.with_name(f".partial-{path.name}")
-    yield partial
-    with partial.open("rb+") as file:
-        os.fsync(file.fileno())
-    partial.replace(path)
+    """Yields an empty file to write to, which takes the place of `path` only once it is whole.
+
+    As when a file is written in place, it keeps its permissions and a link leads to the new contents.
+    """
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".partial-{path.name}")  # one name, so that what a kill leaves goes with the next write
+    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        raise MetamodelError(f"cannot write {path}: it is {'read-only' if target.is_file() else 'not a file'}")
+    partial.unlink(missing_ok=True)
+    try:
+        partial.touch(0o600 if target.exists() else 0o666)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            with suppress(AttributeError, PermissionError):  # Windows has no owners, and few may give a file away
+                os.chown(partial, -1, target.stat().st_gid)
+                os.chown(partial, target.stat().st_uid, -1)
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """On Linux the file has no name until it is whole, so a kill leaves nothing of it."""
+    try:
+        with replacing(path) as partial:
+            try:
+                unnamed = os.open(partial.parent, os.O_TMPFILE | os.O_WRONLY, partial.stat().st_mode)
+                partial.unlink()
+                with open(unnamed, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(unnamed)
+                    os.link(f"/proc/self/fd/{unnamed}", partial, src_dir_fd=unnamed)
+            except (AttributeError, OSError):  # another system, or a file system without such files
+                partial.write_bytes(content)
+    except OSError as error:  # such as a full disk
+        raise MetamodelError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def check_replaceable(path: Path, kind: str, suffix: str = ".safetensors") -> None:
+    """Only a file of the same kind is written over. One that does not say its kind must have that kind's `suffix`."""
+    if not os.path.isfile(path) or not path.stat().st_size:
+        return
+    try:
+        with safe_open(path, "pt") as file:
+            held = json.loads((file.metadata() or {}).get("metamodel", "{}")).get("kind", "other tensors")
+    except (OSError, SafetensorError, ValueError):
+        held = kind if path.resolve().suffix.lower() == suffix else "something else"
+    if held != kind:
+        raise MetamodelError(f"{path} holds {held}, and will not be replaced by {kind}. Choose another name")
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode("utf-8"))
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -86,16 +133,10 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
 def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None
 ) -> None:
+    check_replaceable(path, kind)
     stored = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    header = {"format_version": FORMAT_VERSION, "kind": kind, "checksum": _checksum(stored), "facts": metadata or {}}
-    try:
-        with replacing(path) as partial:
-            partial.touch()
-            usual_mode = partial.stat().st_mode
-            save_file(stored, partial, {"metamodel": json.dumps(header)})
-            partial.chmod(usual_mode)  # safetensors leaves a file that only its owner can read
-    except (SafetensorError, OSError) as error:  # such as a full disk
-        raise MetamodelError(f"cannot write {path}: {error}") from error
+    header = json.loads(json.dumps({"format_version": FORMAT_VERSION, "kind": kind, "facts": metadata or {}}))
+    write_bytes(path, save(stored, {"metamodel": json.dumps(header | {"crc32": _checksum(header, stored)})}))
 
 
 def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict[str, Any]]:
@@ -104,30 +145,36 @@ def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["metamodel"])
             version = checked_version(path, header["format_version"])
-            held, checksum, metadata = header["kind"], header["checksum"], header["facts"]
+            held, metadata = header["kind"], header["facts"]
             # Copies, since safetensors maps the file, which may be written to later.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 - not a dict
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise MetamodelError(f"{path} is damaged or not a metamodel file ({error}). {remedy}".rstrip()) from error
+    checksum = header.pop("crc32", None)
+    if checksum != _checksum(header, tensors) and header.get("checksum") != _crc32(tensors):
+        raise MetamodelError(f"{path} is damaged: its contents do not match their checksum. {remedy}".rstrip())
     if held != kind:
         raise MetamodelError(f"{path} holds {held}, not {kind}")
-    if checksum != _checksum(tensors):
-        raise MetamodelError(f"{path} is damaged: its contents do not match their checksum. {remedy}".rstrip())
     content = migrated(path, kind, version, {"tensors": tensors, "facts": metadata})
     return content["tensors"], content["facts"]
 
 
 @contextmanager
 def blaming_contents(path: Path) -> Iterator[None]:
-    """Around code that builds an object from a file whose facts, which no checksum covers, may be damaged."""
+    """Around code that builds an object from a file whose facts may not be what it needs."""
     try:
         yield
     except (KeyError, IndexError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise MetamodelError(f"{path} is damaged: {' '.join(repr(error).split())}") from error
 
 
-def _checksum(tensors: Tensors) -> int:
-    total = 0
+def _checksum(header: Mapping[str, Any], tensors: Tensors) -> int:
+    """Of all that a file holds: its header, and each tensor's name, type, shape and values."""
+    layout = [(name, str(tensors[name].dtype), tensors[name].shape) for name in sorted(tensors)]
+    return _crc32(tensors, crc32(json.dumps([header, layout]).encode()))
+
+
+def _crc32(tensors: Tensors, total: int = 0) -> int:
     for name in sorted(tensors):
         total = crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
     return total
