@@ -212,6 +212,8 @@ class AdaptSettings:
     """Fit the task vector to the context through the frozen model."""
     prior: Weight = 1.0
     """How strongly that fit is pulled towards the training tasks."""
+    doubt: Weight = 1.0
+    """With no context, the members' guesses of the task differ by so many times the training tasks' spread."""
     correct: bool = True
     """Correct the ensemble beyond the task vector, with a motor map and a residual."""
     mirror: bool = True

@@ -185,15 +185,18 @@ def _study_2(study: Content) -> None:
 
 def _settings_3(settings: Content) -> None:
     """Marks the parts that a fingerprint may lack: the digest of collected logs, and that of the user's modules.
-    Only a model with history had a skip connection."""
+    Only a model with history had a skip connection, and all members shared one z."""
     if fingerprint := settings.get("data_fingerprint"):
         has_modules = ":" in settings.get("env", "") + settings.get("method", "")
         lacks_modules = has_modules and len(fingerprint.rpartition(" ")[2]) in (0, 16)
         settings["data_fingerprint"] = fingerprint.replace("collected- ", "collected-* ") + "*" * lacks_modules
     if "data_fingerprint" in settings:  # a run's, and not a file that a user wrote
         settings.setdefault("model", {}).setdefault("skip", False)
+        settings.setdefault("adapt", {}).setdefault("doubt", 0.0)
     for key in ("rollback", "caution"):
         settings.get("adapt", {}).pop(key, None)
+    for section in ("mpc", "guided"):
+        settings.get(section, {}).pop("penalty", None)
 
 
 def _model_3(file: Content) -> None:
@@ -247,7 +250,8 @@ def _agent_3(file: Content) -> None:
         tensors["steering.goals"] = tensors["steering.goals"].flip(0)
     recent = {name: stored(f"steering.{name}") for name in ("state", "action", "trail")}
     recent |= {name: tensors[f"steering.{name}"].item() for name in ("steps", "is_open")}
-    pilot = {name: stored(f"steering.{name}") for name in ("goals", "exogenous", "margins")}
+    pilot = {name: stored(f"steering.{name}") for name in ("goals", "exogenous")}
+    pilot["caution"] = {"margins": stored("steering.margins"), "reserve": 0.15}
     facts["agent"] = {name: facts[name] for name in ("planner", "seed", "has_own_reward", "limits")} | {
         "world": section("world."),
         "usual": 0.0,
@@ -263,8 +267,12 @@ def _agent_3(file: Content) -> None:
 def _checkpoint_3(file: Content) -> None:
     """Those of an evaluation or a verdict hold lists of records, one a task. A policy that was learning in the model
     had other rules of trust, so that stage begins again."""
-    if "learner.0.net.actor.flat" in file["tensors"]:
+    if "learner.0.net.actor.flat" in file["tensors"] and "imagined_reward" in file["facts"]["history"][-1]:
         file["tensors"], file["facts"] = {}, {}
+    if (errors := file["facts"]) and all(map(str.isdigit, errors)):  # of each history, of which it chose one so
+        needed = min(int(length) for length, error in errors.items() if error <= 1.1 * min(errors.values()) + 0.03)
+        file["facts"] = {"errors": errors, "chosen": 2 * needed if needed < 8 else 3 * needed // 2}
+        return
     for records in file["facts"].get("records", file["facts"]).values():
         for record in records if isinstance(records, list) else ():
             if isinstance(record, dict) and "coverage_90" in record:

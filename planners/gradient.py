@@ -12,6 +12,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 from torch.nn import functional as F
+from torch.quasirandom import SobolEngine
 
 from .dynamics import EnsembleDynamics
 from .limits import Limits
@@ -24,6 +25,7 @@ NUDGE, STRIDE = 0.05, 0.25
 FLATTEST = 0.02  # of the steepest slope: the least curvature, which bounds a step where the reward is linear
 LEAST_STIFFNESS = 2.0  # in slopes: what the cost of changes goes by where the reward has little curvature
 STEP_LENGTHS = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)
+SCATTER, REACHES = 32, (1, 4, 16)
 LINEARISATIONS, FAR = 3, 0.4  # at most, in a decision; and the change of plan, in half ranges, that calls for another
 LIMIT_PRICE, BOUND_PRICE = 1e4, 1e8  # of a squared overstep, beside the reward's curvature
 MARGIN_PRICE = 100.0  # the same of a margin, in the change of plan that would undo it
@@ -67,6 +69,10 @@ class GradientMPC(Agent):
         self.next_moves = self.move_at[(starts + 1).clamp(max=settings.horizon - 1)]
         self.identity = torch.eye(moves * len(low), device=self.device)
         self.changes = (self.identity - self.identity.roll(len(low), 0).tril()).double()  # from each move to the next
+        # For rewards with no slope, such as a band: plans that hold one action, and then perhaps another.
+        first, second = (2 * SobolEngine(2 * len(low)).draw(SCATTER).double() - 1)[:, None].chunk(2, dim=-1)
+        switches = torch.arange(moves)[:, None] > torch.arange(SCATTER)[:, None, None] % (moves + 1)
+        self.scatter = second.where(switches, first).flatten(1).to(self.device)
         self.plan: Tensor | None = None
 
     def reset(self) -> None:
@@ -116,7 +122,7 @@ class GradientMPC(Agent):
         return (self.dynamics.earned(paths[:-1], self._actions(plans), paths[1:]) * model.alive).double().sum(0)
 
     def _improved(self, model: Linearised, plan: Tensor, last: Tensor | None) -> Tensor:
-        """By one Newton step, as far as it pays. `last` is the move before the plan's first."""
+        """By one Newton step, as far as it pays, unless one of the `scatter` does better. `last` is the move before."""
         slope, curvature = self._derivatives(model, plan)
         strengths, axes = torch.linalg.eigh(curvature)
         steepest = slope.abs().amax(-1, keepdim=True)
@@ -129,6 +135,7 @@ class GradientMPC(Agent):
         before = 0 if last is None else F.pad(last, (0, len(changes) - actions)).double()[:, None]
         stiffness = torch.maximum(curvature.diagonal(dim1=1, dim2=2), LEAST_STIFFNESS * slope.abs())
         steadiness = self.settings.steadiness * stiffness[:, :actions].mean(1, keepdim=True)
+        steadiness /= (1 - self.limits.reserve) ** 2 if self.limits else 1  # an unsure model's gain may be far off
         slope = slope - steadiness * ((start @ changes.T - before) @ changes)[:, 0]
         curvature = curvature + steadiness[..., None] * (changes.T @ changes)
 
@@ -136,10 +143,14 @@ class GradientMPC(Agent):
         programmes = zip(curvature / scale[..., None], slope / scale, rows, room, strict=True)
         step = torch.stack([_solve(*each, prices) for each in programmes])
         tried = (start + step[:, None] * step.new_tensor(STEP_LENGTHS)[:, None]).clamp(-1, 1)
+        tried = torch.cat([tried, self.scatter.expand(len(plan), -1, -1)], dim=1)
+        for reach in REACHES:  # where no plan earns more than another, the one that would if it went further leads
+            returns = self._returns(model, (start + reach * (tried - start)).to(plan))
+            if (gaps := returns.std(1, keepdim=True)).all():
+                break
         overstep = (prices * ((tried - start) @ rows.mT - room[:, None]).relu().square()).sum(-1)
-        cost = scale * overstep + steadiness * (tried @ changes.T - before).square().sum(-1)
-        best = (self._returns(model, tried.to(plan)) - cost / 2).argmax(1)
-        return tried.take_along_dim(best[:, None, None], 1)[:, 0].to(plan)
+        cost = scale.maximum(FLATTEST * gaps) * overstep + steadiness * (tried @ changes.T - before).square().sum(-1)
+        return tried.take_along_dim((returns - cost / 2).argmax(1)[:, None, None], 1)[:, 0].to(plan)
 
     def _derivatives(self, model: Linearised, plan: Tensor) -> tuple[Tensor, Tensor]:
         """The return's slope, and its negative Hessian. Differences across a stride give a kink a curvature, too."""

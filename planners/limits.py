@@ -5,8 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-RESERVE = 0.15  # of the room that is left is not planned with: a model errs most on the largest moves
-
 
 class LimitWarning(UserWarning):
     """No plan holds a limit."""
@@ -18,6 +16,7 @@ class Limits(NamedTuple):
     values: Tensor  # [limits]
     scales: Tensor  # [limits] what makes oversteps of different columns comparable
     margins: Tensor  # [steps, limits] how far from its limit each step of a plan keeps, in scales
+    reserve: float = 0.0  # the share of the room that is left which a plan keeps clear of besides
 
     def beyond(self, obs: Tensor) -> Tensor:
         """[..., limits] in scales. It is negative within a limit."""
@@ -27,4 +26,4 @@ class Limits(NamedTuple):
         """[steps, ..., limits] the same along a path [steps, ..., obs], with the margins. The last one holds."""
         margins = self.margins[torch.arange(len(path), device=path.device).clamp(max=len(self.margins) - 1)]
         margins = margins.view(len(path), *[1] * (path.ndim - 2), -1)
-        return self.beyond(path) + margins + RESERVE * (-self.beyond(start) - margins).relu()
+        return self.beyond(path) + margins + self.reserve * (-self.beyond(start) - margins).relu()

@@ -98,7 +98,9 @@ def test_predict_export_rollout_and_an_adapter_carry_the_residual(point_model):
 @pytest.mark.parametrize("rows", [1, 200])
 def test_a_context_that_explains_nothing_leaves_a_finite_and_cautious_model(point_model, point_dynamics, rows):
     obs, action, next_obs = np.random.default_rng(0).uniform(-1, 1, (3, rows, 2))
-    dynamics = point_model.condition(obs=obs, action=action, next_obs=next_obs)
+    with pytest.raises(metamodel.MetamodelError, match="context has none"):
+        point_model.condition(obs=obs, action=action, next_obs=next_obs)
+    dynamics = point_model.condition(obs=obs, action=action, reward=obs[:, 0], next_obs=next_obs)
     noisy, clean = (each.predict([0.0, 0.0], [0.5, 0.5]) for each in (dynamics, point_dynamics))
     assert all(part.isfinite().all() for part in noisy) and not dynamics.explains_context
     if rows == 1:

@@ -68,7 +68,7 @@ def test_a_path_is_its_steps_one_by_one(reward, symmetry):
     domain = world.domain
     domain.obs_maps, domain.action_maps = (torch.stack([torch.eye(n), torch.eye(n).roll(1, 0)]) for n in (4, 2))
     domain.alive_low[0] = 8
-    shapes = (3, 1, 23, 4), (1, 1, 1, 1), (1, 1, 1, 4), (1, 1, 1, 4)
+    shapes = (3, 1, 29, 4), (1, 1, 1, 1), (1, 1, 1, 4), (1, 1, 1, 4)
     residual = Residual(*(0.1 * torch.rand(shape, generator=generator) for shape in shapes))
     estimate = TaskEstimate(z[0], torch.eye(2) / 2, z[0], residual, symmetry)
     logged = Transitions(*torch.zeros(5, 11).split([4, 2, 1, 4], 1), *torch.zeros(2, 5))

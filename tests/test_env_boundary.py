@@ -77,7 +77,8 @@ def test_no_agent_oversteps_a_locked_or_a_float64_bound(tmp_path):
     sizes = {"model": {"updates": 8, "probe_updates": 4}, "policy": {"updates": 8}, "adapt": {"dyna_updates": 4}}
     collect = {"steps": 300, "oracle_steps": 100, "steps_per_update": 50}
     model = metamodel.train(tmp_path, env=f"{__name__}:Locked", preset="smoke", quiet=True, collect=collect, **sizes)
-    model.familiar_policy.actor.flat.mul_(1000)  # so that it goes to the bounds
+    for net in {model.policy, model.clone}:
+        net.actor.flat.mul_(1000)  # so that it goes to the bounds
     obs, space = np.random.default_rng(0).normal(size=(20, 2)), Locked().members["action_space"]
     for planner in ("policy", "guided", "mpc"):
         assert all(map(space.contains, model.agent(model.condition(), planner).act(obs)))

@@ -115,9 +115,10 @@ def test_train_stays_the_function_once_the_folder_of_that_name_is_imported():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"
 
 
-def test_nothing_imports_an_adapter_and_only_its_adapter_imports_a_library():
-    assert [module for _, target, module in links() if target == "adapters"] == []
-    users = {(module, name.partition(".")[0]) for module, name in imports_of("metamodel", "metamodel")}
+def test_only_its_adapter_imports_a_library_and_nothing_imports_that_adapter():
+    imported = [*imports_of("metamodel", "metamodel")]
+    assert not [name for _, name in imported if name.startswith("metamodel.") and LIBRARIES & {*name.split(".")}]
+    users = {(module, name.partition(".")[0]) for module, name in imported}
     assert {pair for pair in users if pair[1] in LIBRARIES} == {(f"metamodel.adapters.{x}", x) for x in LIBRARIES}
 
 

@@ -303,7 +303,7 @@ def test_a_saved_agent_asks_for_its_reward_and_a_failed_save_loses_nothing(model
         metamodel.load(path)
     with pytest.raises(metamodel.MetamodelError, match="cannot write"):
         agent.save(tmp_path / "absent" / "agent.safetensors")
-    monkeypatch.setattr("metamodel.storage.save_file", lambda _, path, __: path.write_bytes(b"half") / 0)
+    monkeypatch.setattr("os.fsync", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         agent.save(path)
     assert metamodel.load_agent(path, reward).act([0.3]) == agent.act([0.3])
@@ -331,6 +331,7 @@ def test_a_steps_work_and_the_experience_are_bounded(model, monkeypatch):
 
     agent, rows = model.agent(planner="policy"), wandering(Spring(), 80)
     rows["next_obs"][1500:] -= 2 * rows["action"][1500:]  # the motor reverses
+    rows["reward"] = 1 - abs(rows["next_obs"][:, 0] - GOAL)
     monkeypatch.setattr(Ensemble, "fit", counted)
     for row in zip(*rows.values(), strict=True):
         passed.append(0)

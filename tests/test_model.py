@@ -16,7 +16,7 @@ from metamodel.data.sampler import Sampler
 from metamodel.eval import quality
 from metamodel.model.domain import Domain
 from metamodel.model.dynamics import TaskDynamics
-from metamodel.model.residual import linear_model
+from metamodel.model.linear import LinearModel
 from metamodel.model.task import TaskSpace, Thresholds, wired
 from metamodel.run.folder import Run
 from metamodel.train.model import learn_model
@@ -50,7 +50,7 @@ def trained(tmp_path_factory):
 
 
 def by_z_alone(world, space, context, fit=True):
-    linear, settings = linear_model(world.domain, context), AdaptSettings(fit=fit, correct=False)
+    linear, settings = LinearModel.of(world.domain, Logs.of([context])), AdaptSettings(fit=fit, correct=False)
     return Estimator(world, space, linear, np.inf, settings, Thresholds()).infer(context)
 
 
@@ -68,7 +68,7 @@ def test_the_logs_linear_model_is_least_squares(trained):
     world, logs = trained[0], Transitions.join([rows(500, rng(1), gain=0.5), rows(500, rng(2), gain=1.0)])
     x = torch.cat([world.domain.inputs(logs.obs, logs.action), torch.ones(logs.size, 1)], dim=1)
     expected = np.linalg.lstsq(x.numpy(), world.domain.change.clipped(logs.next_obs - logs.obs).numpy())[0]
-    assert linear_model(world.domain, logs).numpy() == approx(expected, abs=1e-3)
+    assert LinearModel.of(world.domain, Logs.of([logs])).weights.numpy() == approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(("refine", "least", "most"), [(True, 0.42, 0.58), (False, 0.65, 1.5)])
@@ -83,8 +83,9 @@ def test_a_motor_gets_no_credit_for_the_task_that_its_commands_give_away(refine,
     run = Run(tmp_path, Config(model=replace(SMALL, updates=400, context_rows=1, refine=refine)), quiet=True)
     run.save("structure", {}, FREE_PHYSICS)
     world, space = learn_model(run, Logs.of(tasks), None, torch.device("cpu"))
-    dynamics = TaskDynamics(world, space.z(space.anchors[6:7]))
-    low, high = dynamics.step([0.0], [[-0.1], [0.3]]).next_obs[:, 0]
+    usual = torch.linspace(-1, 1, 12).view(12, 1, 1)
+    step = TaskDynamics(world, space.z(space.anchors)).step([0.0], usual + torch.tensor([[-0.2], [0.2]]))
+    low, high = step.next_obs[..., 0].mean(0)
     assert least < (high - low) / 0.4 < most
 
 

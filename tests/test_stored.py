@@ -93,9 +93,9 @@ def test_a_model_answers_as_it_did_when_given_no_context(run):
     }
 
 
-def assert_predicts(dynamics, recorded):
+def assert_predicts(dynamics, recorded, within=0.01):
     assert np.asarray(dynamics.rollout(**recorded["question"]).mean) == pytest.approx(
-        np.array(recorded["mean"]), abs=0.01
+        np.array(recorded["mean"]), abs=within
     )
 
 
@@ -118,7 +118,9 @@ def test_an_agent_keeps_its_model_policy_and_experience_and_learns_on(name, tmp_
     question, aim = recorded["question"], recorded["aim"]
     action = agent.act(obs := question["obs"], **aim)
     assert (agent.planner, agent.experience.size) == (recorded["planner"], recorded["rows"])
-    assert_predicts(agent.dynamics, recorded)
+    stored = load_file(STORED / f"fe6c779/agents/{name}.safetensors")
+    assert all(torch.equal(x, stored[f"world.{key}"]) for key, x in agent.dynamics.world.state_dict().items())
+    assert_predicts(agent.dynamics, recorded, 0.05 * np.ptp(recorded["mean"]))  # its residual is fitted anew
     state = agent.dynamics.state(obs, aim.get("exogenous"), question.get("past"))
     by_policy = agent.policy(*(torch.as_tensor(x) for x in (state, aim.get("goal")) if x is not None))
     assert by_policy.tolist() == pytest.approx(recorded["policy"], abs=0.01)
@@ -217,7 +219,7 @@ def test_a_dataset_is_trained_on_without_collecting(enter, release, run):
         ("0671555", "stopped-in-validation", "validation: done", ""),
         ("0671555", "stopped-in-evaluation", "evaluation: done", ""),
         ("fe6c779", "stopped-in-policy", "policy: resuming at 75%", ""),
-        ("fe6c779", "stopped-in-imagination", "imagination: resuming at 75%", ""),
+        ("fe6c779", "stopped-in-imagination", "imagination: done", ""),
     ],
 )
 def test_an_unfinished_run_finishes_with_the_command_that_began_it(enter, release, folder, said, flags):

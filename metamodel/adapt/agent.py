@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..adapters.export import ExportedPolicy, export_onnx
+from ..adapters.limit_trial import hold_to_limits
 from ..checkpoint import model_tensors, packed
 from ..config import Planner
 from ..data.buffer import EpisodeBuffer
@@ -34,11 +35,12 @@ from .change import BATCH, Tracker
 from .choice import Trials
 from .context import Observer, is_due, no_context
 from .control import Controller, Pilot
+from .imagination import first_states
 from .learn import EXPLORATION, Episodes, learned, without_glitches
 from .objective import default_planner, for_set_points, likely_goals
 from .trained import TrainedModel
 
-LEAST_NEW = 50  # steps: `reset` learns from so many, or from a logged episode's if that is shorter
+LEAST_NEW = 50  # steps: `reset` learns from so many, or from half a logged episode if that is shorter
 PATIENCE = 3.0  # seconds of learning before its progress is shown
 
 
@@ -48,6 +50,8 @@ class Counts:
     """Steps observed."""
     learned_at: int = 0
     """At the last round of learning, or at the start of the present task."""
+    planned_at: int = 0
+    """When the planner's model was last fitted."""
     changes: list[int] = field(default_factory=list)
     has_warned: bool = False
 
@@ -78,7 +82,7 @@ class AdaptiveAgent(Observer):
         self.counts = Counts(has_warned=estimate.novelty.out_of_depth)
         is_plain = objective.is_plain and self.planner != "gradient" and not self.domain.layout.exogenous
         self.pilot = (Pilot if is_plain else Controller)(model, self.planner, objective, seed)
-        self.pilot.plan_in(model, estimate, self.experience.latest(BATCH))
+        self._plan(estimate)
         self._rewire()
 
     @property
@@ -102,9 +106,14 @@ class AdaptiveAgent(Observer):
     @torch_defaults()
     def policy(self) -> ExportedPolicy:
         """Its present policy, with no planning and no noise, as a plain module from states (and any goal) to actions.
-        It first learns one, if it has none for its reward and limits."""
+        It first learns one for its reward and limits if need be, and refuses if that oversteps them in the model."""
         self._ensure_policy()
-        return ExportedPolicy(self.wired_policy)
+        policy, (reward, limits, *_), goals = ExportedPolicy(self.wired_policy), self.pilot.objective, self.pilot.goals
+        if limits:
+            goals = likely_goals(reward, goals) if reward and goals is not None else None
+            dynamics = self.model.dynamics([self._corrected()])
+            hold_to_limits(policy, dynamics, limits, first_states(self.model.memory.data), goals)
+        return policy
 
     def export(self, path: str | os.PathLike) -> None:
         """That policy as an ONNX file, with its past steps as an input and an output."""
@@ -155,18 +164,17 @@ class AdaptiveAgent(Observer):
             self.model, self.trials = self.trained, self.trials.without_returns()
         if self.tracker.estimate is not before:
             self._rewire()
-        planned_with = pilot.dynamics.estimates[0].rows
-        if pilot.searches and (since or is_due(self.tracker.estimate.rows - planned_with, planned_with)):
-            pilot.plan_in(self.model, self._corrected(), self.experience.latest(BATCH))
+        if pilot.searches and (since or is_due(counts.seen - counts.planned_at, pilot.dynamics.estimates[0].rows)):
+            counts.planned_at = counts.seen
+            self._plan()
         self._warn_once()
 
     @torch_defaults()
     def reset(self) -> None:
         """Call at the start of each episode. It first learns, if it has observed enough that is new."""
         self.experience.end_episode()
-        if self.counts.seen - self.counts.learned_at >= min(
-            LEAST_NEW, int(self.model.memory.episodes[1].median()) // 2 + 1
-        ):
+        half_an_episode = int(self.model.memory.episodes[1].median()) // 2 + 1
+        if self.counts.seen - self.counts.learned_at >= min(LEAST_NEW, half_an_episode):
             self.learn()
         self.pilot.reset()
 
@@ -211,12 +219,10 @@ class AdaptiveAgent(Observer):
         estimate, world = TaskEstimate.restored(state["planned_with"]), deepcopy(model.world)
         agent = AdaptiveAgent(model, estimate, no_context(world.domain), state["planner"], state["seed"], objective)
         world.load_state_dict(state["world"])
-        agent.model, agent.counts = (
-            replace(model, world=world, radius=state["radius"], usual=state["usual"]),
-            Counts(**state["counts"]),
-        )
+        agent.model = replace(model, world=world, radius=state["radius"], usual=state["usual"])
+        agent.counts = Counts(**state["counts"])
         agent.tracker.restore(state["tracker"])
-        agent.pilot.plan_in(agent.model, estimate, agent.experience.latest(BATCH))
+        agent._plan(estimate if estimate.residual else None)
         agent.trials = Trials.restored(state["trials"], model.policy, model.clone)
         agent.pilot.restore(state["pilot"])
         agent._rewire()
@@ -237,25 +243,22 @@ class AdaptiveAgent(Observer):
         played, progress = min(counts.seen - counts.learned_at, rows.size), Progress(None, self.quiet, PATIENCE)
         episodes = Episodes(without_glitches(rows, self.domain), rows.rows(slice(rows.size - played, None)), self.net)
         estimate = tracker.estimator.converged(estimate, episodes.rows) if episodes.rows.size else estimate
-        self.model, self.trials = learned(
-            replace(self.trained, radius=self.model.radius),
-            self.trials,
-            estimate,
-            episodes,
-            objective,
-            goals,
-            updates,
-            self.seed,
-            progress,
-        )
-        counts.learned_at = counts.seen
+        if updates:
+            start = replace(self.trained, radius=self.model.radius)
+            self.model, self.trials = learned(
+                start, self.trials, estimate, episodes, objective, goals, updates, self.seed, progress
+            )
+        counts.learned_at = counts.planned_at = counts.seen
         self.experience.end_episode()
         tracker.adopt(estimate)
         self._rewire()
-        self.pilot.plan_in(
-            self.model, self._corrected() if self.pilot.searches else estimate, self.experience.latest(BATCH)
-        )
+        self._plan()
         self._warn_once()
+
+    def _plan(self, estimate: TaskEstimate | None = None) -> None:
+        """Gives the pilot a model. Only a search needs a residual."""
+        estimate = estimate or (self._corrected() if self.pilot.searches else self.tracker.estimate)
+        self.pilot.plan_in(self.model, estimate, self.experience.latest(BATCH))
 
     @torch.no_grad()
     def _corrected(self) -> TaskEstimate:

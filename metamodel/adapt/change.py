@@ -104,11 +104,11 @@ class Tracker:
         return bool((costs[1] @ trust / (costs[0] @ trust)).log() > CONFLICT)
 
     def _costs(self, first: TaskEstimate, second: TaskEstimate, rows: Transitions) -> tuple[Tensor, Tensor]:
-        """[2, rows] of each estimate, and [rows] how far the first is trusted. Both costs start from about what noise
+        """[2, rows] of each estimate, and [rows] how far either is trusted. Both costs start from about what noise
         alone would give, so that their ratio is large only if one of them is surprised."""
         errors, variances, disagreement = self.estimator.compared([first, second], rows)
         costs = self.estimator.news(rows) * student_costs(errors, variances.amax(0) + NEGLIGIBLE**2)
-        return (costs + 0.5).sum(-1), self.estimator.trust(disagreement[0])
+        return (costs + 0.5).sum(-1), self.estimator.trust(disagreement.amin(0))
 
     def _numbers(self, place: int) -> Tensor:
         ends = [*(each.start for each in self.stretches[1:]), self.experience.end]

@@ -1,5 +1,7 @@
 """A context: transitions of one task, as a caller gives them and as an agent collects them."""
 
+from operator import length_hint
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -16,6 +18,7 @@ from ..planners.policy import Agent
 
 Column = ArrayLike | Tensor | None
 
+MOST_ROWS, MOST_NUMBERS = 1_000_000, 50_000_000  # of a context, and of its states
 FIRST_REVISION, LONGEST_WAIT = 4, 1000  # steps; between these, a refit is due whenever its context has doubled
 
 
@@ -27,6 +30,9 @@ def checked_context(domain: Domain, *columns: Column, exogenous: Column = None) 
     """States, from obs, action, reward, next_obs and terminated in time order. No columns at all make no rows."""
     if all(column is None for column in (*columns, exogenous)):
         return no_context(domain)
+    most = min(MOST_ROWS, MOST_NUMBERS // domain.obs_size)
+    if (count := max(map(length_hint, columns))) > most:
+        raise MetamodelError(f"a context for this model can have at most {most:,} rows, not {count:,}: give the latest")
     layout, rows = domain.layout, checked_readings(domain, *columns, exogenous=exogenous)
     rows = without_glitches("the context", rows)
     if layout.history:

@@ -12,6 +12,7 @@ from ..config import Planner
 from ..data.logs import Transitions
 from ..errors import MetamodelError
 from ..model.dynamics import TaskDynamics
+from ..model.predict import resting_action
 from ..model.reward import Objective, Outlook
 from ..model.task import TaskEstimate
 from ..planners.checks import finite_copy
@@ -118,7 +119,9 @@ class Controller(Pilot):
         readings = obs if outlook.exogenous is None else torch.cat([obs, outlook.exogenous[0].expand(len(obs), -1)], 1)
         is_tracking = self.name == "gradient" or self.objective.has_goal
         state = recent.move_on(readings, self.at_rest, WINDOW * is_tracking)
-        last_action = None if recent.action is None else recent.action[:, None]
+        last_action = (resting_action(self.dynamics.ensemble, readings) if recent.action is None else recent.action)[
+            :, None
+        ]
         lasting = None if recent.trail is None else disturbance(self.dynamics, recent.trail)
         dynamics = self.dynamics.facing(outlook._replace(last_action=last_action, disturbance=lasting))
         policy = policy.aiming(outlook.goal[0]) if policy and outlook.goal is not None else policy
@@ -133,14 +136,15 @@ class Controller(Pilot):
         self.has_warned = False
 
     def state(self) -> dict[str, Any]:
-        margins = self.objective.limits.margins if self.objective.limits else None
-        return super().state() | {"goals": self.goals, "exogenous": self.outlook.exogenous, "margins": margins}
+        limits = self.objective.limits
+        caution = limits and {"margins": limits.margins, "reserve": limits.reserve}
+        return super().state() | {"goals": self.goals, "exogenous": self.outlook.exogenous, "caution": caution}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.goals, self.outlook = state["goals"], Outlook(None, state["exogenous"])
         if limits := self.objective.limits:
-            self.objective = self.objective._replace(limits=limits._replace(margins=state["margins"]))
+            self.objective = self.objective._replace(limits=limits._replace(**state["caution"]))
         if self.goals is not None and self.objective.reward:
             self.objective.reward.check(self.goals[0])
 

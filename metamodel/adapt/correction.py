@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.logs import Transitions
+from ..model.linear import LinearModel
 from ..model.residual import Residual, regressors
 from ..model.world import Ensemble
-from .held_out import blocks_of, free_run_errors, is_better
+from .held_out import blocks_of, free_run_errors, is_better, overall, runs_better
 
 FOLDS, FEWEST_ROWS = 4, 12
 JUDGED_BLOCKS = 4  # of each fold, at most
@@ -20,25 +21,26 @@ RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)  # with features of unit length
 Z_90 = 1.6449
 
 
-def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: Tensor) -> tuple[Residual, Tensor]:
+def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) -> tuple[Residual, Tensor]:
     """For an ensemble in one task, and rows in time order. `linear` is the logs' linear model. Also returns the
     held-out errors [rows, obs], in the standard deviations that the ensemble expects."""
-    domain, blocks = ensemble.domain, blocks_of(rows.size, FOLDS).to(rows.obs.device)
+    domain, blocks = ensemble.domain, blocks_of(rows.size, FOLDS, ensemble.domain.layout).to(rows.obs.device)
     obs, action, next_obs = (x[blocks.flatten()][None, None] for x in (rows.obs, rows.action, rows.next_obs))
     x = domain.inputs(ensemble.mirrored(obs), action, ensemble.motors)
     predicted = ensemble.dynamics.output(hidden := ensemble.dynamics.features(x))[0]
     features, mean = regressors(x, hidden)[:, 0], predicted.mean[:, 0]  # [members, rows, dim]
     change = domain.target(ensemble.mirrored(next_obs - obs))[0]
     std = (predicted.log_variance.exp().mean(0) + predicted.epistemic)[0].sqrt()
-    weight, inputs = _row_weights((change - mean.mean(0))[0], std), len(linear)
+    weight, inputs = _row_weights((change - mean.mean(0))[0], std), len(linear.weights)
 
     def fitted(used: int, targets: Tensor) -> Tensor:
         return F.pad(
             _ridges(features[..., :used], targets * domain.moving, weight), (0, 0, 0, features.shape[-1] - used)
         )
 
-    in_place = fitted(inputs, change - features[..., :inputs] @ linear)
-    in_place[..., :inputs, :] += linear
+    prior = linear.weights + linear.guesses(len(mean))
+    in_place = fitted(inputs, change - features[..., :inputs] @ prior)
+    in_place[..., :inputs, :] += prior[:, None, None]
     forms = [0 * in_place[:, :1], in_place, fitted(inputs, change - mean), fitted(features.shape[-1], change - mean)]
     weights = torch.cat(forms, dim=1)  # [members, candidates, folds + 1, features, obs]
     count = weights.shape[1]
@@ -48,8 +50,9 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: Tensor) -> tu
     judged = rows.rows(blocks[:, :: -(-blocks.shape[1] // JUDGED_BLOCKS)].repeat(count, 1, 1))
     each = weights[:, :, :FOLDS].flatten(1, 2), shares.repeat_interleave(FOLDS).view(1, -1, 1, 1)
     errors = free_run_errors(ensemble._replace(residual=Residual(*each, std.new_zeros(()), std.new_zeros(()))), judged)
-    errors = errors.view(count, FOLDS).log().mean(1).exp()
-    kept = ~is_better(errors.min(), errors, rows.size)
+    errors = overall(errors.view(count, FOLDS, -1), 1)
+    is_fit = runs_better(errors, errors[0]) | (form == 0)
+    kept = is_fit & ~is_better(overall(errors[is_fit]).min(), overall(errors), rows.size)
     kept &= form == form[kept].min()
 
     weights, share = weights[:, kept].mean(1), shares[kept].mean()

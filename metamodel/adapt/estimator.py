@@ -16,6 +16,7 @@ from torch.quasirandom import SobolEngine
 
 from ..config import AdaptSettings
 from ..data.logs import Transitions
+from ..model.linear import LinearModel
 from ..model.task import NUDGE, TaskEstimate, TaskSpace, Thresholds
 from ..model.world import Ensemble, Fit, WorldModel, trust_of
 from ..planners.networks import Weights, in_float32
@@ -26,6 +27,7 @@ FITTED_ROWS, CORRECTED_ROWS = 256, 6000  # a longer context is thinned to so man
 ITERATIONS = 10
 TAIL = 4.0  # degrees of freedom of the errors
 SHARPNESS = 16  # steps in the stretch by whose trust a row is weighed
+TRUSTED_ROWS = 4  # so many count in full, however far from the logs they all lie
 MOTOR_PRIOR = 10.0  # nats for each unit by which an entry of the motor map departs from the identity
 FAULT_GAIN, FAULT_COST = 0.25, 30.0  # what changed gains must save, and couplings again: a share of the cost, and more
 SCATTER, RESTARTS, REACH = 256, 3, 4.0  # for a goal: starts tried, starts descended from, and how far out they lie
@@ -38,8 +40,7 @@ class Estimator:
 
     world: WorldModel
     space: TaskSpace
-    linear: Tensor
-    """The logs' linear model."""
+    linear: LinearModel
     tolerated: float
     """The disagreement up to which a step is wholly trusted."""
     settings: AdaptSettings
@@ -86,10 +87,11 @@ class Estimator:
         rows, task, motors = self._seen_through(estimate.symmetry, rows), estimate.task, estimate.motors
         nudged = self._fit(task + NUDGE * torch.eye(len(task) + 1).to(task)[:, 1:], motors[None], rows)
         trust, errors = self.trust(nudged.disagreement[0]), nudged.errors[0]
-        weights = (trust / trust.max())[:, None] * self.news(rows) * min(total, FITTED_ROWS) / rows.size
+        trust = (trust / trust.topk(min(TRUSTED_ROWS, rows.size)).values[-1]).clamp(max=1)
+        weights = trust[:, None] * self.news(rows) * min(total, FITTED_ROWS) / rows.size
         # Far from the answer every row would count as an outlier, so the tails are as wide as the errors.
         variances = nudged.variances[0]
-        width = (errors.square() / variances).median(0).values.clamp(min=1)
+        width = _weighted_median(errors.square() / variances, weights).clamp(min=1)
         slopes = torch.cat([(nudged.errors[1:] - errors) / NUDGE, self._motor_slopes(task, motors, rows, errors)])
         weighted = (slopes * weights * (TAIL + 1) / (TAIL * width * variances + errors.square())).flatten(1)
         tasks, maps = self._candidates(
@@ -169,15 +171,21 @@ class Estimator:
         size, proposal, fault = len(task), self._proposal(task, rows), (motors - identity).flatten()
         task = task if self.settings.fit else proposal
         here = torch.cat([task, fault])[: len(gradient)]
-        precision = torch.cat([self.settings.prior / self.space.variances, MOTOR_PRIOR / (fault.abs() + 0.1) / width])
         free = torch.stack([0 * identity, identity, torch.ones_like(identity)]).flatten(1)
         free = torch.cat([free.new_full((3, size), self.settings.fit), free], dim=1)
-        free, precision = free[: 3 if len(here) > size else 1, : len(here)], precision[: len(here)]
+        free = free[: 3 if len(here) > size else 1, : len(here)]
 
         held = torch.cat([task, 0 * fault])[: len(here)] * (1 - free)
-        system = curvature * free[:, None] * free[..., None] + (precision + 1e-3).diag()
+        system = curvature * free[:, None] * free[..., None]
         target = free * ((here - held) @ curvature - gradient + 1e-3 * here)
-        whole = held + torch.linalg.solve_ex(system, target).result.nan_to_num(0, 0, 0)
+        # The motors' prior is a lasso, solved by reweighting. At first it lets any gain go far.
+        whole = torch.cat([task, fault.abs().maximum(identity.flatten())])[: len(here)].expand_as(free)
+        for _ in range(2):
+            precision = MOTOR_PRIOR / (whole.abs() + 0.1) / width
+            precision[:, :size] = self.settings.prior / self.space.variances
+            whole = held + torch.linalg.solve_ex(system + (precision + 1e-3).diag_embed(), target).result.nan_to_num(
+                0, 0, 0
+            )
         tried = torch.cat([here[None], torch.cat([proposal, here[size:]])[None], whole, here.lerp(whole, 0.3)])
         faults = tried[:, size:].view(-1, *identity.shape) if len(here) > size else fault.view(1, *identity.shape)
         return tried[:, :size], (identity + faults).expand(len(tried), -1, -1)
@@ -228,6 +236,13 @@ class Estimator:
 def student_costs(errors: Tensor, variances: Tensor) -> Tensor:
     """Twice the negative log likelihood, less a constant."""
     return (TAIL + 1) * torch.log1p(errors.square() / (TAIL * variances))
+
+
+def _weighted_median(values: Tensor, weights: Tensor) -> Tensor:
+    """Of each column."""
+    ordered, order = values.sort(0)
+    below = weights.gather(0, order).cumsum(0)
+    return ordered.gather(0, (below < below[-1] / 2).sum(0, keepdim=True))[0]
 
 
 def spread_through(count: int, most: int, turn: int = 0) -> Tensor:

@@ -22,12 +22,13 @@ from ..progress import Progress
 from ..seeds import torch_rng
 from .choice import Trials, judged
 from .correction import FEWEST_ROWS
-from .held_out import blocks_of, free_run_errors, is_better
+from .held_out import blocks_of, free_run_errors, runs_better
 from .imagination import ImaginedTask
 from .trained import TrainedModel
 
 EXPLORATION = 0.2  # the noise on real actions while the model is poor, in half ranges
 DOUBT = 0.05  # the spread of the members' guesses of a new task, as their first layers see it
+GUESS_RATE = 10  # a factor on the rate at which those guesses learn
 REHEARSED, OWN, ROWS = 14, 10, 16  # groups of each kind in a member's batch, and the rows of a group
 ROWS_A_GROUP = 150  # of the task's own that it takes to earn another of those
 TUNING_RATE, WARM_UP = 2e-3, 20
@@ -110,14 +111,14 @@ def _tuned(
     latest rows worse: as it is, and with a residual."""
     rows = episodes.rows
     new = min(episodes.latest.size, rows.size) if episodes.latest.size >= FEWEST_ROWS else rows.size
-    held_out = blocks_of(new, TUNING_FOLDS)[TUNING_FOLDS // 2] + rows.size - new
+    held_out = blocks_of(new, TUNING_FOLDS, model.world.domain.layout)[TUNING_FOLDS // 2] + rows.size - new
     seen = rows.rows(torch.ones(rows.size, dtype=torch.bool).index_fill(0, held_out.flatten(), False))
     tuned = fine_tuned(model, estimate, seen, updates, generator, advance)
 
     def better(prepared: Callable[[TrainedModel], TaskEstimate]) -> TrainedModel:
         rivals = (each.dynamics([prepared(each)]).ensemble for each in (model, tuned))
         old, new = (free_run_errors(each, rows.rows(held_out[None])) for each in rivals)
-        return model if is_better(old, new, held_out.numel()) else tuned
+        return model if runs_better(old, new, held_out.numel()) else tuned
 
     return better(lambda _: estimate), better(lambda each: each.estimator.corrected(estimate, seen))
 
@@ -132,8 +133,8 @@ def fine_tuned(
 ) -> TrainedModel:
     """A copy of the model that has learned `rows`, and rehearsed the logs so as to forget no other gait.
 
-    Each member learns the rows under its own random guess of what else the task is: one more input, which the logs
-    never had. The members then agree only where those rows make them, and not on gaits that the task has never tried.
+    Each member learns the rows under its own guess of what else the task is: one more input, which the logs never
+    had, and whose weights start at random. The members then agree only where those rows make them, and not on gaits that the task has never tried.
     """
     world, memory, domain, device = deepcopy(model.world), model.memory, model.world.domain, model.device
     rows = rows._replace(reward=rows.reward.where(rows.reward.isfinite(), model.dynamics([estimate]).rewards(rows)[0]))
@@ -147,21 +148,24 @@ def fine_tuned(
 
     ensemble, heads = world.dynamics.net, nn.ModuleList([world.dynamics, world.rewards]).requires_grad_()
     bias = ensemble.layers(ensemble.flat.detach())[0][1]
-    guesses = DOUBT * torch.randn(bias.shape, generator=generator, device=device)
-    biases = guesses * (torch.arange((REHEARSED + own) * ROWS, device=device) >= REHEARSED * ROWS)[:, None]
+    guesses = (DOUBT * torch.randn(bias.shape, generator=generator, device=device)).requires_grad_()
+    is_own = (torch.arange((REHEARSED + own) * ROWS, device=device) >= REHEARSED * ROWS)[:, None]
     soap = Soap(ensemble, 0.0)
     adam = torch.optim.Adam([each for each in heads.parameters() if each is not ensemble.flat], fused=True)
+    adam.add_param_group({"params": guesses})
     for step in range(updates):
         tasks = torch.randint(memory.task_count, (REHEARSED,), generator=generator, device=device)
         starts, lengths = (x[tasks].expand(world.members, -1) for x in (memory.offsets, memory.offsets.diff()))
         drawn = torch.multinomial(news, world.members * own * ROWS, True, generator=generator).view(-1, own, ROWS)
         batch = pool.rows(torch.cat([draw_rows(starts, lengths, ROWS, generator), memory.data.size + drawn], dim=1))
         heads.zero_grad()
+        guesses.grad = None
         with torch.enable_grad():
             told = torch.cat([z[tasks], z[-1:].expand(own, -1)])
-            decoder_loss(world, batch, told, generator, ensemble.weights().with_bias(biases)).backward()
+            decoder_loss(world, batch, told, generator, ensemble.weights().with_bias(guesses * is_own)).backward()
         nn.utils.clip_grad_norm_(heads.parameters(), 1.0, foreach=True)
         rate = adam.param_groups[0]["lr"] = TUNING_RATE * min(1, (step + 1) / WARM_UP) * lr_factor(step, updates)
+        adam.param_groups[1]["lr"] = GUESS_RATE * rate
         adam.step()
         soap.step(ensemble.flat, rate, step)
         advance()

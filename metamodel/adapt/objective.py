@@ -1,6 +1,7 @@
 """From what a user asks of an agent to its objective, and to the planner that suits it."""
 
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from math import inf
 from numbers import Integral, Real
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor
 
 from ..config import Planner
-from ..data.logs import Transitions
+from ..data.logs import Logs, Transitions
 from ..errors import MetamodelError
 from ..model.dynamics import TaskDynamics
+from ..model.linear import LinearModel, unexcited
 from ..model.reward import Objective, OwnReward, Reward
 from ..model.task import TaskEstimate
 from ..planners.limits import Limits
@@ -25,6 +27,8 @@ STARTS, STEPS = 24, 20  # of the logged stretches on which smoothness is measure
 ROUGH = 0.55  # the share of the response to a change of plan that is not in proportion to it
 WIDEST = 0.5  # of a column's spread: after a short context, bands can be so wide as to drive a plant far off
 LEVEL, MARGIN = 0.9, 2.0  # a margin is so many half widths of the band of that level: about 3.3 standard deviations
+# The share of the room left to a limit that a plan uses. It halves where the margin is `DOUBTFUL` of a command's reach.
+BOLDEST, SHYEST, DOUBTFUL = 0.95, 0.1, 0.2
 FINE_NOISE = 0.05  # on a policy's actions while it learns to hold a set point
 ASCENTS = 60  # towards a goal in hindsight
 
@@ -57,6 +61,16 @@ def objective_of(model: TrainedModel, reward: Reward | None, ranges: Ranges | No
     columns, signs, values = (torch.tensor(part, device=model.device) for part in zip(*limits, strict=True))
     scales = domain.change.std[columns]
     return objective._replace(limits=Limits(columns, signs, values, scales, 0 * scales[None]))
+
+
+def check_commands_known(model: TrainedModel, context: Transitions) -> None:
+    """Refuses to control by a command whose effect neither the logs nor the context show."""
+    domain = model.world.domain
+    unknown = model.linear.unknown_commands(domain)
+    if unknown and context.size:
+        unknown = sorted({*unknown} & {*LinearModel.of(domain, Logs.of([context])).unknown_commands(domain)})
+    if unknown:
+        raise MetamodelError(unexcited([model.action_names[index] for index in unknown], domain.layout.history))
 
 
 def default_planner(model: TrainedModel, estimate: TaskEstimate, objective: Objective) -> Planner:
@@ -111,7 +125,11 @@ def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> L
     reach = (paths.amax(1) - paths.amin(1))[:, limits.columns] / 2
     answered = (reach < margins).cumprod(0).sum(0, keepdim=True).clamp(max=STEPS - 1)
     widest = margins[0].maximum(WIDEST * dynamics.world.domain.obs.std[limits.columns])
-    return limits._replace(margins=margins.minimum(margins.gather(0, answered)).minimum(widest) / limits.scales)
+    estimate = dynamics.estimates[0]  # only a residual widens the bands to its context's misfit
+    doubt = (margins[-1] / (reach[-1] + 1e-12)).max() * (1 if estimate.residual else max(1, estimate.novelty.misfit))
+    used = (BOLDEST / (1 + (doubt / DOUBTFUL) ** 2)).clamp(min=SHYEST).item()
+    margins = margins.minimum(margins.gather(0, answered)).minimum(widest)
+    return limits._replace(margins=margins / limits.scales, reserve=1 - used)
 
 
 def roughness(dynamics: TaskDynamics, logged: Transitions) -> float:
@@ -129,7 +147,7 @@ def _place(model: TrainedModel, name: object) -> int:
     """Among the observation's columns and then the actions."""
     layout, columns = model.world.domain.layout, model.config.columns
     names = [*(model.obs_names or (f"obs[{index}]" for index in range(layout.observed)))]
-    names += columns.action or [f"action[{index}]" for index in range(layout.action)]
+    names += model.action_names
     if isinstance(name, Integral) and not isinstance(name, bool) and -layout.observed <= int(name) < layout.observed:
         return int(name) % layout.observed
     for spelling in (str, lambda text: str(text).strip().casefold()):
@@ -143,8 +161,11 @@ def _place(model: TrainedModel, name: object) -> int:
 
 
 def _ends(name: object, given: Any) -> tuple[float | None, float | None]:
-    if np.shape(given) == (2,) and all(isinstance(end, Real | None) for end in given):
+    is_pair = np.iterable(given) and not isinstance(given, Mapping | Set) and len(given := tuple(given)) == 2
+    if is_pair and all(isinstance(end, Real | None) for end in given):
         low, high = (float(unset if end is None else end) for end, unset in zip(given, (-inf, inf), strict=True))
         if low <= high and low < inf and high > -inf:
             return None if low == -inf else low, None if high == inf else high
-    raise MetamodelError(f"the limits of {name!r} must be (low, high), each a number or None, not {given!r}")
+    raise MetamodelError(
+        f"the limits of {name!r} must be (low, high), each one number or None, not {reprlib.repr(given)}"
+    )

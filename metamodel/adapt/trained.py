@@ -9,7 +9,7 @@ import torch
 from ..config import Config, Planner
 from ..data.logs import Logs, Transitions
 from ..model.dynamics import TaskDynamics
-from ..model.residual import linear_model
+from ..model.linear import LinearModel
 from ..model.reward import Objective, OwnReward
 from ..model.task import TaskEstimate, TaskSpace, Thresholds, wired
 from ..model.world import WorldModel
@@ -50,13 +50,18 @@ class TrainedModel:
         self.usual = self.usual or usual_disagreement(self.world, self.space, self.memory)
 
     @cached_property
-    def estimator(self) -> Estimator:
-        linear = linear_model(self.world.domain, self.memory.data)
-        return Estimator(self.world, self.space, linear, self.radius * self.usual, self.config.adapt, self.thresholds)
+    def linear(self) -> LinearModel:
+        return LinearModel.of(self.world.domain, self.memory)
 
-    def __setattr__(self, name: str, value: object) -> None:
-        vars(self).pop("estimator", None)
-        super().__setattr__(name, value)
+    @property
+    def estimator(self) -> Estimator:
+        return Estimator(
+            self.world, self.space, self.linear, self.radius * self.usual, self.config.adapt, self.thresholds
+        )
+
+    @property
+    def action_names(self) -> list[str]:
+        return [*self.config.columns.action] or [f"action[{index}]" for index in range(self.world.domain.action_size)]
 
     @property
     def device(self) -> torch.device:
@@ -72,7 +77,7 @@ class TrainedModel:
         tasks do, and they draw together as its rows come in."""
         z = self.space.z(torch.stack([estimate.task for estimate in estimates]))
         doubt = z.new_tensor([[0 if is_sure else (1 + each.rows) ** -0.5] for each in estimates])
-        doubt = doubt * self.space.directions(self.world.members)
+        doubt = self.config.adapt.doubt * doubt * self.space.directions(self.world.members)
         return TaskDynamics(self.world, z, estimates, reward, self.radius * self.usual, doubt)
 
     def offline_policy(self, estimate: TaskEstimate) -> ActorCritic:

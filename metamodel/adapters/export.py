@@ -14,7 +14,7 @@ from ..data.history import Layout
 from ..errors import MetamodelError
 from ..planners.checks import torch_defaults
 from ..planners.policy import Policy
-from ..storage import replacing
+from ..storage import check_replaceable, write_bytes
 
 
 class ExportedPolicy(nn.Module):
@@ -25,6 +25,7 @@ class ExportedPolicy(nn.Module):
     task: Tensor
     low: Tensor
     high: Tensor
+    goal_bounds: Tensor  # [2, goal]
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -41,6 +42,7 @@ class ExportedPolicy(nn.Module):
         )
         task = policy.tasks[0, 0, : policy.tasks.shape[-1] - self.goal_size]
         buffers = {"task": task, "low": policy.bounds[0], "high": policy.bounds[1]}
+        buffers["goal_bounds"] = task.new_tensor([[-torch.inf], [torch.inf]]).repeat(1, self.goal_size)
         for name, maps, like in (
             ("obs", policy.obs_maps, net.obs_scaler),
             ("action", policy.action_maps, net.action_scaler),
@@ -56,27 +58,39 @@ class ExportedPolicy(nn.Module):
         if self.goal_scaler:
             if goal is None:
                 raise MetamodelError("this policy follows a goal: call it as policy(state, goal)")
-            told.append(self.goal_scaler.clipped(goal))
+            told.append(self.goal_scaler.clipped(goal.clamp(*self.goal_bounds)))
         state = [self.obs_scaler.clipped(obs @ self.obs_map), *(each.expand(*obs.shape[:-1], -1) for each in told)]
         mode = self.actor(torch.cat(state, dim=-1))[..., : len(self.low)].tanh()
         return self.action_scaler.restore(mode @ self.action_map).clamp(self.low, self.high)
 
 
 class _Controller(nn.Module):
-    """One step of a loop. `past` is [history, obs + exogenous + action], oldest first."""
+    """One step of a loop. `past` is [history, obs + exogenous + action], oldest first.
 
-    def __init__(self, policy: ExportedPolicy) -> None:
+    A missing reading is taken to be the one before; and where there is none, the logs' mean.
+    """
+
+    def __init__(self, policy: ExportedPolicy, layout: Layout) -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.layout = policy, layout
 
     def forward(
         self, obs: Tensor, exogenous: Tensor | None = None, goal: Tensor | None = None, past: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        readings = obs if exogenous is None else torch.cat([obs, exogenous])
+        readings, size = obs if exogenous is None else torch.cat([obs, exogenous]), self.layout.present
+        if goal is not None and self.policy.goal_scaler:
+            goal = _bridged(goal, self.policy.goal_scaler.mean)
+        usual = torch.cat([self.policy.obs_scaler.mean[:size], self.policy.action_scaler.mean])
         if past is None:
-            return (self.policy(readings, goal),)
+            return (self.policy(_bridged(readings, usual[:size]), goal),)
+        past = _bridged(past, usual)
+        readings = _bridged(readings, past[-1, :size])
         action = self.policy(torch.cat([readings, past.flip(0).flatten()]), goal)
         return action, torch.cat([past[1:], torch.cat([readings, action])[None]])
+
+
+def _bridged(values: Tensor, otherwise: Tensor) -> Tensor:
+    return torch.where(values.isfinite(), values, otherwise)
 
 
 @torch_defaults()
@@ -86,6 +100,7 @@ def export_onnx(learned_policy: Callable[[], ExportedPolicy], layout: Layout, pa
         raise MetamodelError("export needs the extra `onnx`: pip install onnx onnxscript")
     if not path.parent.is_dir() or path.is_dir():
         raise MetamodelError(f"cannot write {path}: it must be a file in a folder that exists")
+    check_replaceable(path, "an ONNX policy", ".onnx")
     policy = learned_policy().cpu()
     shapes = {"obs": [layout.observed], "exogenous": [layout.exogenous], "goal": [policy.goal_size]}
     shapes["past"] = [layout.history, layout.frame]
@@ -97,7 +112,7 @@ def export_onnx(learned_policy: Callable[[], ExportedPolicy], layout: Layout, pa
         log.setLevel(logging.ERROR)  # it remarks on each package that it could also export from
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _Controller(policy).eval(),
+                _Controller(policy, layout).eval(),
                 (),
                 kwargs=inputs,
                 input_names=[*inputs],
@@ -111,5 +126,4 @@ def export_onnx(learned_policy: Callable[[], ExportedPolicy], layout: Layout, pa
     model = program.model_proto
     for node in model.graph.node:  # its stack traces hold the user's paths
         del node.metadata_props[:]
-    with replacing(path) as partial:
-        partial.write_bytes(model.SerializeToString())
+    write_bytes(path, model.SerializeToString())

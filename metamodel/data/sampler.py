@@ -28,6 +28,14 @@ class Spans(NamedTuple):
         chosen = draw_rows(self.first[tasks], self.counts[tasks], spans, generator)
         return draw_rows(self.starts[chosen], self.lengths[chosen], rows, generator).flatten(-2)
 
+    def runs(self, tasks: Tensor, most: int) -> Tensor:
+        """[tasks, 1, steps] row numbers through each task's longest span. A shorter one begins again."""
+        longest = torch.stack(
+            [self.first[task] + each.argmax() for task, each in enumerate(self.lengths.split(self.counts.tolist()))]
+        )[tasks]
+        steps = torch.arange(min(most, int(self.lengths[longest].max())), device=tasks.device)
+        return self.starts[longest, None, None] + steps % self.lengths[longest, None, None]
+
     def whole(self, tasks: Tensor, generator: torch.Generator) -> list[slice]:
         """A random span of each task."""
         chosen = draw_rows(self.first[tasks], self.counts[tasks], 1, generator)[:, 0]
@@ -89,7 +97,7 @@ class Sampler:
     def __init__(self, logs: Logs, held_out: float, best_share: float = 0.25) -> None:
         self.logs, self.device = logs, logs.offsets.device
         starts, lengths = logs.episodes
-        block = min(BLOCK, max(1, int(logs.offsets.diff().min()) // 2))
+        block = min(BLOCK, max(1, int(logs.offsets.diff().min()) // 10))
         pieces = (lengths + block - 1) // block
         episode = torch.repeat_interleave(pieces)
         offset = (torch.arange(len(episode), device=self.device) - (pieces.cumsum(0) - pieces)[episode]) * block
@@ -105,6 +113,7 @@ class Sampler:
         self.train, self.best, self.held_out = (
             Spans.of(logs, blocks.starts[keep], blocks.lengths[keep]) for keep in (~held, best, held)
         )
+        self._ends = torch.cat([starts + lengths, self.held_out.starts]).sort().values - 1
 
     def tasks(self, count: int, generator: torch.Generator) -> Tensor:
         """Distinct tasks, as many as there are up to `count`."""
@@ -114,6 +123,15 @@ class Sampler:
         """[..., count]: half from anywhere in each task's log, half from its best episodes, where a planner goes."""
         anywhere = self.train.draw(tasks, count - count // 2, 1, generator)
         return self.logs.data.rows(torch.cat([anywhere, self.best.draw(tasks, count // 2, 1, generator)], dim=-1))
+
+    def stretches(
+        self, tasks: Tensor, count: int, steps: int, generator: torch.Generator
+    ) -> tuple[Transitions, Tensor]:
+        """[steps, ..., count] rows in time order; and whether each is still in its episode, and not held out."""
+        starts = self.train.draw(tasks, count, 1, generator)
+        last = self._ends[torch.bucketize(starts, self._ends)]
+        numbers = starts + torch.arange(steps, device=self.device).view(-1, *[1] * starts.ndim)
+        return self.logs.data.rows(numbers.minimum(last)), numbers <= last
 
     def episode_rows(self, tasks: Tensor, count: int, generator: torch.Generator) -> Transitions:
         """[..., count] from one episode of each task, like the context at test time."""

@@ -69,7 +69,7 @@ def logged_rollout(dynamics: TaskDynamics, states: Tensor, actions: Tensor) -> R
 
 def band_stretches(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
     """[steps, values] how far each true value lies from the middle of a rollout's 90% band, in half widths."""
-    steps = min(BAND_STEPS, episode.size)
+    steps = max(min(BAND_STEPS, episode.size), episode.size // 2 * bool(dynamics.layout.history))
     starts = torch.linspace(0, episode.size - steps, BAND_STARTS, device=episode.obs.device).long()
     rows = starts[:, None] + torch.arange(steps, device=starts.device)
     path = logged_rollout(dynamics, episode.obs[rows], episode.action[rows])
@@ -80,9 +80,10 @@ def band_stretches(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
 
 
 def band_scales(stretches: Sequence[Tensor]) -> Tensor:
-    """[steps] the factors that would have put 90% of the values inside. Past the longest episode, the last holds."""
-    longest = max(map(len, stretches))
-    by_step = [torch.cat([each[step] for each in stretches if step < len(each)]) for step in range(longest)]
+    """[steps] the factors that would have put 90% of the values inside. The last stands for all later steps."""
+    longest = min(BAND_STEPS, max(map(len, stretches)))
+    ends = [*range(1, longest), None]
+    by_step = [torch.cat([each[step:end].flatten() for each in stretches]) for step, end in enumerate(ends)]
     scales = torch.stack([values.quantile(0.9) if len(values) else values.new_ones(()) for values in by_step])
     return scales[torch.arange(BAND_STEPS).clamp(max=longest - 1)].nan_to_num(1).clamp(0.2, 20)
 

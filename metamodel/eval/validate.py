@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
+import torch
 
 from ..adapt.choice import LOSS, Rewards
 from ..adapt.held_out import CLEARLY
@@ -85,5 +86,8 @@ def calibrate(model: MetaModel, pairs: Sequence[tuple[Transitions, Transitions]]
     model.thresholds = Thresholds.of([estimates[id(probe)] for _, probe in pairs])
     scores = [standard_scores(model.dynamics([estimates[id(context)]]), probe) for context, probe in pairs]
     model.world.interval_scale *= interval_scale(scores)
-    needed = [band_stretches(model.dynamics([estimates[id(context)]]), probe) for context, probe in pairs[:BAND_PAIRS]]
-    model.world.band_scales *= band_scales(needed)
+    scales = [
+        band_scales([band_stretches(model.dynamics([estimates[id(context)]]), probe) for context, probe in some])
+        for some in (pairs[:BAND_PAIRS], [pair[::-1] for pair in pairs[:BAND_PAIRS]])
+    ]
+    model.world.band_scales *= torch.maximum(*scales)  # short logs have few probes, which may all be calm

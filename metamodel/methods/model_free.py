@@ -1,7 +1,7 @@
 """A trained policy with no model: what `metamodel.load` returns for a model-free run."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..adapt.context import checked_context, no_context
-from ..checkpoint import model_fields
+from ..checkpoint import config_facts, model_fields
 from ..config import Config, Planner, check_planners
 from ..config_files import overlay
 from ..data.logs import Transitions
@@ -65,7 +65,7 @@ class ModelFree:
         return self.backbone.encode(context)
 
     def save(self, path: Path) -> None:
-        write_tensors(path, "a model", self.backbone.state_dict(), {"config": asdict(self.config)})
+        write_tensors(path, "a model", self.backbone.state_dict(), {"config": config_facts(self.config)})
 
     @staticmethod
     def from_stored(tensors: Tensors, metadata: Mapping[str, Any], device: torch.device | str) -> "ModelFree":

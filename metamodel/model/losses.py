@@ -37,6 +37,21 @@ def dynamics_loss(
     return loss
 
 
+def free_run_loss(world: WorldModel, rows: Transitions, is_real: Tensor, z: Tensor) -> Tensor:
+    """The log of the squared error along rows [steps, members, tasks, rows], so that each step counts alike. All
+    of them together weigh what one step does in `dynamics_loss`.
+
+    Fitted to single steps, a model of noisy readings learns to smooth them, and drifts when it is fed its own output.
+    """
+    domain, layout, head, state, path = world.domain, world.domain.layout, world.dynamics.at(z), rows.obs[0], []
+    for action, following in zip(rows.action, rows.next_obs[..., layout.observed : layout.present], strict=True):
+        state = domain.advance(state, action, head(domain.inputs(state, action))[0].mean, following)
+        path.append(domain.observed(state))
+    errors = (torch.stack(path) - domain.observed(rows.next_obs)) / domain.change.std * is_real[..., None]
+    squares = errors.square().mean((1, 2, 3)) + 1e-6
+    return DYNAMICS_WEIGHT / 2 * (squares[0].detach() ** DYNAMICS_BETA * squares.log()).mean()
+
+
 def reward_loss(head: RewardHead, domain: Domain, rows: Transitions, z: Tensor) -> Tensor:
     reward, nonlinear = head.at(z)(domain.with_change(domain.inputs(rows.obs, rows.action), rows.next_obs - rows.obs))
     # `weights` needs a constant, and if penalised for it learns |x| where +x and -x are meant. A `goal` must be

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.logs import Transitions
-from .domain import Domain, side_by_side
+from .domain import side_by_side
 
 
 class Residual(NamedTuple):
@@ -37,10 +36,3 @@ class Residual(NamedTuple):
 
 def regressors(x: Tensor, hidden: Tensor) -> Tensor:
     return side_by_side(F.pad(x, (0, 1), value=1.0), hidden)
-
-
-def linear_model(domain: Domain, rows: Transitions) -> Tensor:
-    """[inputs + 1, obs] least squares for the standardised change of state."""
-    x = F.pad(domain.inputs(rows.obs, rows.action), (0, 1), value=1.0).double()
-    change = (domain.target(rows.next_obs - rows.obs) * domain.moving).double()
-    return torch.linalg.solve(x.T @ x + 1e-4 * len(x) * torch.eye(x.shape[1]).to(x), x.T @ change).float()

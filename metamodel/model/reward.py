@@ -59,6 +59,11 @@ class OwnReward:
             advice = "reward must be a function of three tensors [..., dim]: obs, action and next_obs"
             given = "" if goal is None else f", and here of a goal [..., {len(goal)}]"
             raise MetamodelError(f"{advice}{given} ({error})") from error
+        if goal is not None and len(goal) > 1 and self._broadcasts(goal):
+            raise MetamodelError(
+                f"the reward takes a goal of any width, so it would blend these {len(goal)} numbers into one goal; "
+                "give a preview as [steps, 1]"
+            )
         with torch.enable_grad(), suppress(RuntimeError):
             leaves = [x.clone().requires_grad_() for x in (self.rows.obs, self.rows.action, self.rows.next_obs)]
             value = self._value(leaves[0], leaves[1], leaves[2], goal, leaves[1])
@@ -89,6 +94,15 @@ class OwnReward:
         if not value.isfinite().all():
             raise MetamodelError("reward returned a NaN or an infinity; it is also given states beyond the logs")
         return value.to(obs)
+
+    def _broadcasts(self, goal: Tensor) -> bool:
+        """Whether one more entry would count like the others."""
+        wider = torch.cat([goal, 2 * goal[:1].abs() + 1])
+        try:
+            last, first, repeated = map(self.sample, (wider, wider.roll(1), torch.cat([goal, goal[:1]])))
+            return torch.allclose(first, last) and not torch.equal(last, repeated)
+        except Exception:  # the user's function may refuse another width in any way
+            return False
 
     def _value(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor | None, last: Tensor) -> Tensor:
         if self.needs_goal and goal is None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..config import ModelSettings
+from ..data.history import Layout
 from ..data.logs import Transitions
 from ..planners.networks import ALL, Members, StackedMLP, Weights
 from .domain import Domain, side_by_side
@@ -120,12 +121,32 @@ class DynamicsHead(nn.Module):
             self.gain = nn.Parameter(0.1 * torch.randn(z_size, inputs - obs_size, generator=generator))
             self.obs_size = obs_size
 
-    @torch.no_grad()
-    def start_linear(self, weights: Tensor) -> None:
-        """Sets the skip to a linear model [inputs + 1, obs] of the mean."""
-        (last, bias), (inputs, outputs) = self.net.layers(self.net.flat)[-1], weights[:-1].shape
+    def add_linear(self, flat: Tensor, weights: Tensor) -> Tensor:
+        """A copy of the network's parameter, in which the skip has gained a linear model [..., inputs + 1, obs]."""
+        flat, inputs, outputs = flat.detach().clone(), weights.shape[-2] - 1, weights.shape[-1]
+        last, bias = self.net.layers(flat)[-1]
         first = last.shape[1] - self.net.shapes[0][1]
-        last[:, first : first + inputs, :outputs], bias[..., :outputs] = weights[:-1], weights[-1]
+        last[:, first : first + inputs, :outputs] += weights[..., :-1, :]
+        bias[..., :outputs] += weights[..., -1:, :]
+        return flat
+
+    @torch.no_grad()
+    def become_linear(self, weights: Tensor, noise: Tensor) -> None:
+        """With that variance [obs], in every task. It still predicts termination as it did."""
+        (last, bias), outputs = self.net.layers(self.net.flat)[-1], len(noise)
+        last[..., :-1], bias[..., :outputs] = 0, 0
+        bias[..., outputs:-1] = ((noise.log() - LOG_VARIANCE_FLOOR) / LOG_VARIANCE_SPAN).logit(eps=1e-3) - 1
+        self.net.flat.copy_(self.add_linear(self.net.flat, weights))
+        if self.form == "gain":
+            self.gain.zero_()
+
+    @torch.no_grad()
+    def shrink_past(self, layout: Layout, amount: float) -> None:
+        """A step of the group lasso (Yuan and Lin, 2006): a past input that explains nothing loses all its weight."""
+        (first, _), *_, (last, _) = self.net.layers(self.net.flat)
+        for weights in (first, last[:, -first.shape[1] :, : layout.observed]):
+            past = weights[:, layout.present : layout.size]
+            past *= (1 - amount / (past.square().mean(-1, keepdim=True).sqrt() + 1e-12)).relu()
 
     def at(self, z: Tensor, members: Members = ALL, net: Weights | None = None) -> "TaskDynamicsHead":
         weights = net or self.net.weights(members)

@@ -28,6 +28,7 @@ from .fingerprint import fingerprint
 from .folder import Run, open_run, resumed, stored_config
 from .memory import check_memory
 from .resources import Resources
+from .sizing import sized_for
 from .sources import InMemory, open_dataset, own_logs, read_new
 from .start import check_fits, load_model, starting_model
 from .tensorboard import require_tensorboard
@@ -49,6 +50,8 @@ def train(
     with noting_doubts() as doubts:
         own = own_logs(config, dataset, in_memory, allow_pickle)
     logs, config = (own.logs, replace(config, columns=own.columns)) if own else (None, config)
+    if logs and not (dataset or (folder / "config.toml").exists()):
+        config = sized_for(logs, config)
     what_was_read = summary(logs) if logs else ""
     layout = Layout.of(logs) if logs else Layout(*dataset.sizes if dataset else (0, 0))
     check_memory(config, layout.size, layout.action)

@@ -1,6 +1,9 @@
-"""How many past steps a model needs: a small one is trained for each length, and predicts held-out stretches."""
+"""How many past steps a model needs. A regression finds the dead time; small networks say whether the past helps."""
 
+import warnings
 from collections.abc import Callable
+from math import log
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,48 +18,86 @@ from ..model.world import DynamicsHead
 from ..seeds import torch_rng
 from .rounds import Journal
 
-# Those that are tried, and what each is lengthened to: a new system's dead time may be longer than any in the logs.
-LENGTHS = {0: 0, 1: 2, 2: 4, 4: 8, 8: 12, 16: 24, 32: 48}
-WIDEST_STATE, MOST_NUMBERS = 400, 500_000_000  # of one state, and of all the logs' states
+LEAST, GENEROSITY = 12, 1.5  # steps; and a factor on the dead time, since a new system's may be longer than the logs'
+LONGEST_LAG = 256
+MOST, EXACT = 0.8, 0.01  # shares: of the gain that old commands bring, and of the variance that is of no concern
+WIDEST_STATE, MOST_NUMBERS = 2048, 500_000_000  # of one state, and of all the logs' states
 PROBED_ROWS, PROBED_TASKS, BATCH, WIDTH, Z_SIZE = 30_000, 16, 256, 48, 4
 FEWEST_UPDATES = 300  # before a probe has learned its tasks' z, past steps would win just by giving the task away
 AHEAD, STARTS = 12, 96  # steps that are predicted, from so many places in each task
-# A longer history must cut the error by this share of its own, and of that of "nothing changes". Even where one step is
+# The past must cut the error by this share of its own, and of that of "nothing changes". Even where one step is
 # the whole state, the last change is a hint that spares a small network some work.
 CLEARLY_BETTER, WORTH_HAVING = 0.1, 0.03
 
 
 def choose_history(run: Journal, logs: Logs) -> int:
-    asked = run.config.model.history
-    if asked != "auto":
-        check_history(logs, asked)
-        return asked
-    lengths = [length for length in LENGTHS if _is_affordable(logs, LENGTHS[length])]
-    if len(lengths) == 1:
-        return 0
-    if not (errors := run.restore("history")[1]):
-        updates = max(FEWEST_UPDATES, run.config.model.probe_updates)
-        with run.progress.stage("history", updates) as advance:
-            errors = probe_errors(logs, lengths, updates, torch_rng(run.config.seed, "history"), advance)
-        run.save("history", {}, errors)
-    least = min(errors.values())
-    needed = min(
-        int(length) for length, error in errors.items() if error <= (1 + CLEARLY_BETTER) * least + WORTH_HAVING
-    )
-    history = LENGTHS[needed]
-    run.set_metrics("history", [{"errors": errors, "chosen": history}])
-    found = ", ".join(f"{errors[str(length)]:.2f} with {length}" for length in lengths)
-    run.progress.say(f"history: {history} past steps (held-out error over that of no change: {found})")
-    return history
+    if run.config.model.history != "auto":
+        check_history(logs, run.config.model.history)
+        return run.config.model.history
+    if not (found := run.restore("history")[1]):
+        run.save("history", {}, found := _found(run, logs))
+    run.set_metrics("history", [found])
+    errors = ", ".join(f"{error:.2f} with {length}" for length, error in found["errors"].items())
+    run.progress.say(f"history: {found['chosen']} past steps" + bool(errors) * f" (held-out error: {errors})")
+    return found["chosen"]
 
 
 def check_history(logs: Logs, history: int) -> None:
     layout = Layout.of(logs)._replace(history=history)
     layout.check_long_enough("the logs", logs.data, history)
-    if history and 2 * layout.size * logs.data.size > MAX_NUMBERS:
+    if history > (most := _room(logs, MAX_NUMBERS)):
         raise MetamodelError(
-            f"with a history of {history} steps, these logs would pass the limit of {4 * MAX_NUMBERS / 1e9:g} GB"
+            f"model.history can be at most {most} for these logs, not {history}: a state holds at most "
+            f"{WIDEST_STATE:,} numbers, and all states {4 * MAX_NUMBERS / 1e9:g} GB. Use fewer columns, or longer steps"
         )
+
+
+def _found(run: Journal, logs: Logs) -> dict[str, Any]:
+    generator, updates = torch_rng(run.config.seed, "history"), max(FEWEST_UPDATES, run.config.model.probe_updates)
+    room, lengths = _room(logs, MOST_NUMBERS), logs.episodes[1]
+    longest = min(LONGEST_LAG, int(lengths.repeat_interleave(lengths).median()) // 4)
+    if min(room, longest) < 2:
+        return {"errors": {}, "chosen": 0}
+    tasks = torch.randperm(logs.task_count, generator=generator)[:PROBED_TASKS].tolist()
+    logs = sample_episodes(logs.with_tasks([*map(logs.task, tasks)]), PROBED_ROWS, 1.0, generator)
+    lag = dead_time(logs, min(longest, int(logs.episodes[1].max()) // 4))
+    generous = min(max(LEAST, round(GENEROSITY * lag)), room, longest)
+    with run.progress.stage("history", updates) as advance:
+        errors = probe_errors(logs, sorted({0, 2, generous}), updates, generator, advance)
+    is_needed = errors["0"] > (1 + CLEARLY_BETTER) * min(errors.values()) + WORTH_HAVING
+    if lag > generous:
+        warnings.warn(
+            f"commands still matter after {lag} steps, and there is room for a history of {room}", stacklevel=1
+        )
+    return {"errors": errors, "chosen": generous * is_needed}
+
+
+def _room(logs: Logs, numbers: int) -> int:
+    """The longest history whose states are within the limits."""
+    layout = Layout.of(logs)
+    return max(0, (min(WIDEST_STATE, numbers // (2 * logs.data.size)) - layout.present) // layout.frame)
+
+
+def dead_time(logs: Logs, longest: int) -> int:
+    """How old the commands and exogenous inputs must be to give a linear model most of what they can, in predicting
+    any one column `AHEAD` steps on. The Bayesian information criterion says what they can."""
+    rows, observed, (starts, lengths) = logs.data, Layout.of(logs).observed, logs.episodes
+    readings, given = rows.obs[:, :observed], torch.cat([rows.action, rows.obs[:, observed:]], dim=1)
+    longest = min(longest, WIDEST_STATE // given.shape[1])
+    ahead, ages = min(AHEAD, longest), torch.arange(rows.size) - starts.repeat_interleave(lengths)
+    now = ((ages >= longest) & (ages + ahead <= lengths.repeat_interleave(lengths))).nonzero()
+    recent = readings[now - torch.arange(min(longest, 1 + -(-LEAST // observed)))]
+    x = torch.cat([recent.flatten(1), given[now - torch.arange(1 - ahead, longest + 1)].flatten(1)], dim=1)
+    y = rows.next_obs[now[:, 0] + ahead - 1, :observed] - readings[now[:, 0]]
+    x, y = ((each - each.mean(0)).double() / (each.std(0, correction=0) + 1e-30) for each in (x, y))
+
+    # The inputs come newest first, so one Cholesky factor serves every length.
+    root = torch.linalg.cholesky(x.T @ x + torch.eye(x.shape[1]).to(x))
+    explained = torch.linalg.solve_triangular(root, x.T @ y, upper=False).square().cumsum(0) / len(x)
+    counts = x.shape[1] - given.shape[1] * torch.arange(longest, -1, -1)
+    errors = (1 + EXACT - explained[counts - 1]).log()
+    best = (errors + ahead / 2 * counts[:, None] * log(len(x)) / len(x)).argmin(0, keepdim=True)
+    return int((errors <= errors[0].lerp(errors.gather(0, best), MOST)).int().argmax(0).max())
 
 
 def probe_errors(
@@ -64,8 +105,7 @@ def probe_errors(
 ) -> dict[str, float]:
     """Each length's error over `AHEAD` steps, as a share of that of "nothing changes". Tasks get free vectors as z."""
     layout = Layout.of(logs)._replace(history=lengths[-1])
-    tasks = torch.randperm(logs.task_count, generator=generator)[:PROBED_TASKS].tolist()
-    logs = layout.logs(sample_episodes(logs.with_tasks([*map(logs.task, tasks)]), PROBED_ROWS, 1.0, generator))
+    logs = layout.logs(logs)
     domain, sampler = Domain.of(logs.data, generator, layout=layout), Sampler(logs, 0.2, best_share=1.0)
 
     # The probes are the members of one network, each blind to what lies beyond its length.
@@ -108,12 +148,3 @@ def probe_errors(
 
 def _distance(domain: Domain, state: Tensor, true: Tensor) -> Tensor:
     return domain.observed((state - true).abs() / domain.obs.std).mean(-1)
-
-
-def _is_affordable(logs: Logs, history: int) -> bool:
-    """Episodes must be long beside it, and the states must fit in memory."""
-    size, lengths = Layout.of(logs)._replace(history=history).size, logs.episodes[1]
-    usual_length = lengths.repeat_interleave(lengths).median()
-    return not history or bool(
-        4 * history <= usual_length and size <= WIDEST_STATE and 2 * size * logs.data.size <= MOST_NUMBERS
-    )

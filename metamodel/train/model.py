@@ -1,25 +1,28 @@
 """From logs to a frozen meta-model and its task space."""
 
+import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import torch
 from torch import Tensor, nn
 
+from ..adapt.held_out import LONGEST, error_of_no_change, free_run_errors, overall, runs_better
 from ..collect.simulators import action_bounds
 from ..config import Config, ModelSettings
 from ..data.history import Layout
 from ..data.logs import Logs
-from ..data.sampler import Sampler
+from ..data.sampler import Sampler, Spans
 from ..envs import Family
 from ..levelling import Budget
 from ..methods.focal import focal_loss
 from ..methods.objective import Contexts
-from ..model.domain import SAMPLE, Domain
-from ..model.losses import decoder_loss
-from ..model.residual import linear_model
+from ..model.domain import Domain
+from ..model.linear import LinearModel, unexcited
+from ..model.losses import decoder_loss, free_run_loss
 from ..model.task import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
 from ..planners.soap import Soap
@@ -28,38 +31,34 @@ from .rounds import Journal, cosine_schedule, round_size, train_in_rounds
 from .stages import trains_jointly
 from .structure import choose_structure, probe_errors
 
-WARM_UP = 100  # updates
+WARM_UP = 100  # updates, or a tenth of them
 CHECKED_TASKS = 32
-PASSES, NOISY = 4, 0.1  # the second is a share of the variance of a change
 AMORTISED = 0.2  # of the updates come before each task's z is refined
 Z_JITTER, FOLLOWING = 0.02, 0.3  # noise on a refined z, and the weight of the encoder's distance from it
+# With history, the last `FREE_UPDATES` each have so many free runs, which grow to so many steps.
+FREE_UPDATES, RUNS, AHEAD = 800, 24, 48
+LASSO = 0.6  # on past inputs, where a batch is as large as the logs. Like noise, it falls with the root of their rows
 GOING_ON = 0.25  # of the updates, for a model that has already learned from other logs
 
 
 class Trainer(nn.Module):
     """SOAP for the dynamics ensemble, which is most of the work, and Adam for the rest."""
 
-    def __init__(self, world: WorldModel, settings: ModelSettings, z: Tensor | None = None) -> None:
-        """`z` [tasks, z] is given if it is to be refined."""
+    def __init__(self, world: WorldModel, settings: ModelSettings, z: Tensor | None = None, rows: float = inf) -> None:
+        """`z` [tasks, z] is given if it is to be refined. The logs have so many `rows`."""
         super().__init__()
         self.world, self.settings, ensemble = world, settings, world.dynamics.net
+        self.lasso = LASSO * min(1, settings.tasks_per_batch * settings.rows_per_task / rows) ** 0.5
         self.budget = Budget(settings.updates, untrained=-1.0)  # the average change is one standard deviation off
         self.soap = Soap(ensemble, settings.weight_decay) if settings.optimiser == "soap" else None
         self.z = None if z is None else nn.Parameter(z)
         rest = [each for each in self.parameters() if not (self.soap and each is ensemble.flat)]
         self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
 
-    def regularise(self, rows: int, error: float) -> None:
-        """Past readings tell every row from every other, so a network that sees them soon learns their noise. Its
-        weights then decay within a few passes over the logs, in proportion to the held-out `error` that is left."""
-        settings = self.settings
-        updates = PASSES * rows / (settings.tasks_per_batch * settings.rows_per_task)
-        decay = max(settings.weight_decay, min(1, error / NOISY) / (settings.learning_rate * max(updates, WARM_UP)))
-        if self.soap:
-            self.soap.weight_decay = decay
-
     def step(self, loss: Tensor, step: int) -> None:
-        rate = self.settings.learning_rate * cosine_schedule(step, self.settings.updates, WARM_UP)
+        rate = self.settings.learning_rate * cosine_schedule(
+            step, self.settings.updates, min(WARM_UP, self.settings.updates // 10 + 1)
+        )
         rate *= self.budget.annealing(step)
         self.adam.param_groups[0]["lr"] = rate
         self.zero_grad()
@@ -68,18 +67,24 @@ class Trainer(nn.Module):
         self.adam.step()
         if self.soap:
             self.soap.step(self.world.dynamics.net.flat, rate, step)
+        if self.world.domain.layout.history:
+            self.world.dynamics.shrink_past(self.world.domain.layout, rate * self.lasso)
 
 
-def unicorn_ss_loss(world: WorldModel, sampler: Sampler, settings: ModelSettings, generator: torch.Generator) -> Tensor:
+def unicorn_ss_loss(
+    world: WorldModel, sampler: Sampler, settings: ModelSettings, generator: torch.Generator, ahead: int = 0
+) -> Tensor:
     """UNICORN-SS (Li et al., 2024): -log p(s', r | s, a, z) + w * FOCAL(z). A frozen encoder leaves the first part."""
     contexts = Contexts.draw(world.encoder, world.domain, sampler, settings, generator)
     count = len(contexts.tasks) // 2
-    reconstruction = _reconstruction(world, sampler, settings, contexts.tasks[:count], contexts.z[:count], generator)
+    reconstruction = _reconstruction(
+        world, sampler, settings, contexts.tasks[:count], contexts.z[:count], generator, ahead
+    )
     return reconstruction + settings.focal_weight * focal_loss(contexts.z, contexts.tasks)
 
 
 def refining_loss(
-    world: WorldModel, z: Tensor, sampler: Sampler, settings: ModelSettings, generator: torch.Generator
+    world: WorldModel, z: Tensor, sampler: Sampler, settings: ModelSettings, generator: torch.Generator, ahead: int
 ) -> Tensor:
     """Each task's own `z` [tasks, z] learns with the decoder, and the encoder follows it (Kim et al., 2018).
 
@@ -89,15 +94,26 @@ def refining_loss(
     contexts = Contexts.draw(world.encoder, world.domain, sampler, settings, generator)
     tasks = contexts.tasks[: len(contexts.tasks) // 2]
     jitter = Z_JITTER * torch.randn(z[tasks].shape, generator=generator, device=z.device)
-    reconstruction = _reconstruction(world, sampler, settings, tasks, z[tasks] + jitter, generator)
+    reconstruction = _reconstruction(world, sampler, settings, tasks, z[tasks] + jitter, generator, ahead)
     return reconstruction + FOLLOWING * (contexts.z - z[contexts.tasks].detach()).square().mean()
 
 
 def _reconstruction(
-    world: WorldModel, sampler: Sampler, settings: ModelSettings, tasks: Tensor, z: Tensor, generator: torch.Generator
+    world: WorldModel,
+    sampler: Sampler,
+    settings: ModelSettings,
+    tasks: Tensor,
+    z: Tensor,
+    generator: torch.Generator,
+    ahead: int,
 ) -> Tensor:
     rows_per_task = settings.rows_per_task * settings.tasks_per_batch // len(tasks)
-    return decoder_loss(world, sampler.rows(tasks.expand(world.members, -1), rows_per_task, generator), z, generator)
+    tasks = tasks.expand(world.members, -1)
+    loss = decoder_loss(world, sampler.rows(tasks, rows_per_task, generator), z, generator)
+    if world.domain.layout.history and ahead > 1:
+        runs = sampler.stretches(tasks, -(-RUNS // len(z)), ahead, generator)
+        loss = loss + free_run_loss(world, *runs, z)
+    return loss
 
 
 def learn_model(
@@ -115,22 +131,28 @@ def learn_model(
         settings = replace(settings, updates=max(1, round(GOING_ON * settings.updates)))
     world = (_resumed(run.config, start, domain) if start else _untrained(run, domain, logs)).to(device)
     world.encoder = encoder or world.encoder
-    sampler = Sampler(logs.to(device), settings.held_out)
+    sampler, head = Sampler(logs.to(device), settings.held_out), world.dynamics
+    linear = LinearModel.of(world.domain, sampler.logs)
+    if stage == "model" and (unknown := linear.unknown_commands(world.domain)):
+        names = [
+            run.config.columns.action[index] if run.config.columns.action else f"action[{index}]" for index in unknown
+        ]
+        warnings.warn(unexcited(names, domain.layout.history), stacklevel=1)
+    if head.net.skip and not start:  # gradient descent would be slow to find it, in inputs that are so alike
+        head.net.flat.data = head.add_linear(head.net.flat, linear.weights)
     refines = settings.refine and trains_jointly(run.config) and world.structure.dynamics == "gain"
     refines &= logs.task_count > settings.z_size  # fewer would each take a direction of their own, and share nothing
-    trainer = Trainer(
-        world, settings, torch.zeros(logs.task_count, settings.z_size, device=device) if refines else None
-    )
+    own_z = torch.zeros(logs.task_count, settings.z_size, device=device) if refines else None
+    trainer = Trainer(world, settings, own_z, logs.data.size)
 
     def train(steps: range, generator: torch.Generator) -> dict[str, float]:
         total = torch.zeros((), device=device)
-        if domain.layout.history:
-            left = _held_out_errors(world, sampler, torch_rng(seed, device=device))["held_out_error"]
-            trainer.regularise(logs.data.size, left)
         z = trainer.z if steps.start >= AMORTISED * settings.updates else None
         loss_of = partial(unicorn_ss_loss, world) if z is None else partial(refining_loss, world, z)
         for step in steps:
-            trainer.step(loss := loss_of(sampler, settings, generator), step)
+            grown = 2 - 2 * (settings.updates - step) / min(settings.updates, FREE_UPDATES)
+            ahead = AHEAD if start and grown > 0 else min(AHEAD, int(grown * AHEAD))
+            trainer.step(loss := loss_of(sampler, settings, generator, ahead), step)
             total += loss.detach()
         if z is None and trainer.z is not None:
             trainer.z.detach().copy_(_encoded_tasks(world, sampler, generator))
@@ -140,13 +162,38 @@ def learn_model(
         trainer.budget.record(int(entry["step"]), -(entry["held_out_error"] ** 0.5), round_size(settings.updates))
         return trainer.budget.end
 
-    train_in_rounds(run, stage, settings.updates, trainer, train, trainer.adam, end)
+    train_in_rounds(run, stage, settings.updates, trainer, train, trainer.adam, None if domain.layout.history else end)
     world.requires_grad_(False).zero_grad()
+    if domain.layout.history:
+        _keep_the_better(run, world, sampler, linear)
+    if head.net.skip:
+        head.net.flat.data = head.add_linear(head.net.flat, linear.guesses(world.members))
     if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
     generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
     z = _encoded_tasks(world, sampler, generator) if trainer.z is None else trainer.z.detach()
     return world, TaskSpace.of(world, z, sampler.rows(tasks, 64, generator))
+
+
+@torch.no_grad()
+def _keep_the_better(run: Journal, world: WorldModel, sampler: Sampler, linear: LinearModel) -> None:
+    """The linear model takes the network's place, if it can predict a free run and the network does no better."""
+    generator = torch_rng(run.config.seed, "linear or not", device=sampler.device)
+    tasks, (starts, lengths) = sampler.tasks(CHECKED_TASKS, generator), sampler.logs.episodes
+    held_out = sampler.held_out.runs(tasks, LONGEST)
+    whole = Spans.of(sampler.logs, starts, lengths).runs(tasks, LONGEST)  # no held-out block is so long
+    z, rival = _encoded_tasks(world, sampler, generator)[tasks], deepcopy(world)
+    rival.dynamics.become_linear(linear.weights, linear.noise)
+
+    def errors(model: WorldModel) -> Tensor:
+        short, long = (free_run_errors(model.at(z), sampler.logs.data.rows(each)) for each in (held_out, whole))
+        return overall(torch.cat([short, long[:, -1:]], dim=1), 0)
+
+    ours, theirs = errors(world), errors(rival)
+    still = overall(error_of_no_change(world.domain, sampler.logs.data.rows(whole)))
+    if theirs[-1] < still / 2 and not runs_better(ours, theirs):
+        world.load_state_dict(rival.state_dict())
+        run.progress.say("model: a linear one predicts free runs as well as the network, and takes its place")
 
 
 def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
@@ -163,9 +210,6 @@ def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
 def _untrained(run: Journal, domain: Domain, logs: Logs) -> WorldModel:
     generator = torch_rng(run.config.seed, "model weights")
     world = WorldModel(domain, _structure(run, domain, logs), run.config.model, generator)
-    if world.dynamics.net.skip:  # gradient descent would be slow to find the linear part, in inputs that are so alike
-        some = logs.data.rows(slice(None, None, -(-logs.data.size // SAMPLE)))
-        world.dynamics.start_linear(linear_model(domain, some))
     if not domain.has_rewards:  # that head is never trained, and predicts the logs' zeros
         for weights in world.rewards.parameters():
             nn.init.zeros_(weights)

@@ -1,0 +1,44 @@
+"""A policy does not plan, so before it leaves it is tried against its limits in the model."""
+
+import torch
+from torch import Tensor
+
+from ..errors import MetamodelError
+from ..model.dynamics import TaskDynamics
+from ..planners.gradient import FIRM
+from ..planners.limits import Limits
+from .export import ExportedPolicy
+
+STEPS, STARTS = 500, 6
+BEYOND = (1.5, 3.0)  # goals are also tried so many times as far from their mean
+
+
+@torch.no_grad()
+def hold_to_limits(
+    policy: ExportedPolicy, dynamics: TaskDynamics, limits: Limits, starts: Tensor, goals: Tensor | None
+) -> None:
+    """Raises if the policy oversteps on a run from `starts`. With `goals` [goals, goal], it first bounds the policy's
+    goal on each side where some lead it too near a limit, as a reference governor does."""
+    starts = starts[torch.linspace(0, len(starts) - 1, STARTS).long()]
+
+    def oversteps(goals: Tensor | None, margin: float) -> Tensor:
+        """[goals or 1]. A run that starts beyond a limit must come back, and stay."""
+        first = starts.expand(1 if goals is None else len(goals), -1, -1)[None]
+        aims = None if goals is None else goals[:, None]
+        path = dynamics.roll_out(first, lambda _, state: policy(state, aims), STEPS)
+        is_beyond = ~(limits.beyond(path.next_obs) + margin * limits.margins[-1] <= 0)
+        is_beyond &= (path.terminated.cumsum(0) == path.terminated)[..., None]
+        has_left = is_beyond & (is_beyond.cumprod(0) == 0)
+        return (has_left.any(0) | is_beyond[-1]).flatten(2).any(2)[0]
+
+    if goals is not None:
+        goals = torch.cat([goals, *(goals.mean(0).lerp(goals, factor) for factor in BEYOND)])
+        if not (fails := oversteps(goals, FIRM)).all():
+            (low, high), failed = goals[~fails].aminmax(dim=0), goals[fails]
+            policy.goal_bounds[0] = low.where((failed < low).any(0), -torch.inf)
+            policy.goal_bounds[1] = high.where((failed > high).any(0), torch.inf)
+    if oversteps(goals, 0).any():
+        raise MetamodelError(
+            "in the model, the policy does not keep within the limits, so it is not handed out. Call `learn` with more "
+            "updates and try again, or control with `act`, which plans within them"
+        )
