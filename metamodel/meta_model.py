@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .adapt.agent import AdaptiveAgent
 from .adapt.context import checked_context, no_context
-from .adapt.objective import Ranges, objective_of
+from .adapt.objective import Ranges, check_commands_known, objective_of
 from .adapt.trained import TrainedModel
 from .adapters.guided import GuidedDynamics
 from .checkpoint import model_tensors
@@ -70,7 +70,9 @@ class MetaModel(TrainedModel):
         seed = whole_number("seed", seed, -(2**63))
         check_planners(self.config, [] if planner is None else [planner])
         objective = objective_of(self, reward, limits)
-        return AdaptiveAgent(*self._starting_point(dynamics), planner, seed, objective).prepared()
+        model, estimate, context = self._starting_point(dynamics)
+        check_commands_known(self, context)
+        return AdaptiveAgent(model, estimate, context, planner, seed, objective).prepared()
 
     def guided(self, dynamics: TaskDynamics, seed: int = 0, reward: Reward | None = None) -> GuidedDynamics:
         """The task as a model for other planners, in which actions are offsets from the policy's and rewards carry

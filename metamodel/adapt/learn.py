@@ -134,7 +134,8 @@ def fine_tuned(
     """A copy of the model that has learned `rows`, and rehearsed the logs so as to forget no other gait.
 
     Each member learns the rows under its own guess of what else the task is: one more input, which the logs never
-    had, and whose weights start at random. The members then agree only where those rows make them, and not on gaits that the task has never tried.
+    had, and whose weights start at random. The members then agree only where those rows make them, and not on gaits
+    that the task has never tried.
     """
     world, memory, domain, device = deepcopy(model.world), model.memory, model.world.domain, model.device
     rows = rows._replace(reward=rows.reward.where(rows.reward.isfinite(), model.dynamics([estimate]).rewards(rows)[0]))
