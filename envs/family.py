@@ -1,13 +1,14 @@
 """What a task family is: its parameters, its splits and how a task becomes a Gymnasium environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf
+from math import inf, tau
 from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 Intervals = Sequence[Sequence[float]]
 Box = Mapping[str, Intervals]
@@ -28,6 +29,12 @@ class Parameter:
     angle: bool = False
     """Radians from 0 to 2 pi, whose ends meet."""
     limits: tuple[float, float] = (-inf, inf)
+    nominal: float | None = None
+    """Its value in a task that does not name it. By default 1 for a factor, and else the training range's middle."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (0, tau) if self.angle else self.limits
 
     def on_axis(self, values: np.ndarray) -> np.ndarray:
         return np.log(values) if self.scale else values
@@ -100,12 +107,20 @@ class Family:
         """The same environment, with `render()` returning RGB frames."""
         raise FamilyError(f"{type(self).__name__} cannot be filmed: it does not define make_rendering")
 
+    def expert(self, task: Task) -> Callable[[np.ndarray], ArrayLike]:
+        """Optional: `act(obs)` for one episode in the task. It makes the logs, with noise, and is the oracle."""
+        raise NotImplementedError
+
+    def defines(self, method: str) -> bool:
+        """Whether this family has its own form of an optional method."""
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Family, method)
+
     def posture_cost(self, obs: np.ndarray) -> np.ndarray:
         """[...] for obs [..., obs]: steers the collector's SAC away from a bad gait. No logged reward includes it."""
         return np.zeros(obs.shape[:-1], np.float32)
 
     def has_fallen(self, obs: np.ndarray) -> np.ndarray:
-        """[...] for obs [..., obs]: ends an episode while a shipped policy is trained, so that it learns no crawl."""
+        """[...] for obs [..., obs]: sweeps count these falls. The learner never sees them."""
         return np.zeros(obs.shape[:-1], bool)
 
     def features(self, tasks: np.ndarray) -> np.ndarray:
@@ -131,7 +146,7 @@ class Family:
         if not isinstance(env, gym.Env):
             raise FamilyError(f"{name}.make must return a gymnasium.Env, not {type(env).__name__}")
         with env:
-            obs, action = flat_spaces(env)
+            obs, action = flat_spaces(flattened(env))
         # What the family declares is first used after collection, which is a long wait for an error.
         if stray := [column for column in self.alive_between or {} if column not in range(obs.shape[0])]:
             raise FamilyError(f"{name}.alive_between names column {stray[0]}, but observations have {obs.shape[0]}")
@@ -151,10 +166,27 @@ def rendering(env: gym.Env) -> gym.Env:
     return env
 
 
+def flattened(env: gym.Env) -> gym.Env:
+    """With `Dict` or `Tuple` observations as one vector."""
+    space = getattr(env, "observation_space", None)
+    is_nested = isinstance(space, gym.spaces.Dict | gym.spaces.Tuple)
+    return gym.wrappers.FlattenObservation(env) if is_nested and _holds_numbers(space) else env
+
+
+def _holds_numbers(space: object) -> bool:
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        return all(map(_holds_numbers, space.values() if isinstance(space, gym.spaces.Dict) else space))
+    if isinstance(space, gym.spaces.Box):
+        return len(space.shape) <= (1 if space.dtype == np.uint8 else 2)
+    return isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary)
+
+
 def flat_spaces(env: gym.Env) -> tuple[gym.spaces.Box, gym.spaces.Box]:
     obs, action = getattr(env, "observation_space", None), getattr(env, "action_space", None)
-    if not isinstance(obs, gym.spaces.Box) or len(obs.shape) > (1 if obs.dtype == np.uint8 else 2):
-        raise FamilyError(f"observations must be a Box of numbers, not {obs}: images and dicts are not supported")
+    if not (isinstance(obs, gym.spaces.Box) and _holds_numbers(obs)):
+        raise FamilyError(
+            f"observations must be a Box of numbers or a Dict of those, not {obs}: images are not supported"
+        )
     if not isinstance(action, gym.spaces.Box) or action.dtype.kind != "f":
         raise FamilyError(f"actions must be a Box of floats, not {action}: discrete actions are not supported")
     if not action.is_bounded():

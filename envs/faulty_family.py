@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import faults
-from .family import Family, FamilyError, Symmetry, Task
+from .family import Family, FamilyError, Symmetry, Task, flattened
 from .registry import find_family
 
 
@@ -22,10 +22,10 @@ class FaultyFamily(Family):
         self.shown = list(range(sound.spaces[0].shape[0]))  # which of the sound family's columns are observed
 
     def make(self, task: Task) -> gym.Env:
-        return self.wrap(self.sound.make(task))
+        return self.wrap(flattened(self.sound.make(task)))
 
     def make_rendering(self, task: Task) -> gym.Env:
-        return self.wrap(self.sound.make_rendering(task))
+        return self.wrap(flattened(self.sound.make_rendering(task)))
 
     def features(self, tasks: np.ndarray) -> np.ndarray:
         return self.sound.features(tasks)
@@ -38,6 +38,11 @@ class FaultyFamily(Family):
         whole = np.full((*obs.shape[:-1], *self.sound.spaces[0].shape), np.nan, obs.dtype)
         whole[..., self.shown] = obs
         return np.nan_to_num(self.sound.posture_cost(whole))
+
+    def defines(self, method: str) -> bool:
+        if method == "has_fallen":
+            return self.sound.defines(method) and len(self.shown) == self.sound.spaces[0].shape[0]
+        return super().defines(method)
 
     def has_fallen(self, obs: np.ndarray) -> np.ndarray:
         return self.sound.has_fallen(obs) if obs.shape[-1:] == self.sound.spaces[0].shape else super().has_fallen(obs)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .family import Family, FamilyError, Parameter, Split, Task, flat_spaces
+from .family import Family, FamilyError, Parameter, Split, Task, flat_spaces, flattened
 from .locomotion import scale_physics
 from .tasks import check_split, merged
 
@@ -23,7 +23,7 @@ class GymMujoco(Family):
         except (gym.error.Error, ImportError) as error:
             raise FamilyError(f"cannot make {env_id}: {error}") from error
         with env:
-            flat_spaces(env)
+            flat_spaces(flattened(env))
         model = getattr(env.unwrapped, "model", None)
         if not hasattr(model, "body_mass"):
             raise FamilyError(f"{env_id} is not a MuJoCo environment; write a Family class for it")
@@ -52,7 +52,7 @@ class GymMujoco(Family):
 def _make(env_id: str, task: Task, render_mode: str | None = None) -> gym.Env:
     env: Any = gym.make(env_id, render_mode=render_mode, max_episode_steps=-1, disable_env_checker=True)
     scale_physics(env.unwrapped.model, task)
-    return env
+    return flattened(env)
 
 
 def _told_apart(split: Split) -> Iterator[tuple[str, float, float]]:

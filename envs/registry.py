@@ -1,13 +1,15 @@
 """Find a family by name, and register the shipped ones with Gymnasium."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .family import Family, FamilyError, Split
-from .tasks import check_split, draw_tasks
+from .tasks import check_split, draw_tasks, named_task
 
 FAMILIES = {
     "hopper_param": f"{__package__}.robots:HopperParam",
@@ -76,13 +78,13 @@ def find_split(family: Family, name: str, custom: Split | None = None) -> Split:
 
 def make_env(
     name: str,
-    task: np.ndarray | None = None,
+    task: Mapping[str, ArrayLike] | ArrayLike | None = None,
     task_seed: int = 0,
     ood: bool | str = False,
     render_mode: str | None = None,
 ) -> gym.Env:
-    """One task of a family: the given vector, or a seeded draw from the `ood` split's training range, its OOD
-    range, or the further test range that `ood` names."""
+    """One task of a family: given by name or as a vector, or a seeded draw from the `ood` split's training range,
+    its OOD range, or the further test range that `ood` names."""
     family = find_family(name)
     if render_mode not in (None, "rgb_array"):
         raise FamilyError(f"{name} renders only as rgb_array, not {render_mode}; gym.make can show that to a human")
@@ -93,11 +95,12 @@ def make_env(
             raise FamilyError(f"{name} has no OOD tasks" + (f" named {ood!r}" if isinstance(ood, str) else ""))
         rng = np.random.default_rng(task_seed)
         task = rng.choice(draw_tasks(family, split, 20, rng, within))
+    elif isinstance(task, Mapping):
+        task = named_task(family, family.splits["ood"], task)
     vector, size = np.asarray(task).ravel(), sum(parameter.size for parameter in family.parameters.values())
     if vector.dtype.kind not in "iuf" or len(vector) != size or not np.isfinite(vector).all():
-        raise FamilyError(
-            f"a task of {name} is {size} finite numbers, for {', '.join(family.parameters)}, not {task!r}"
-        )
+        names = ", ".join(family.parameters)
+        raise FamilyError(f"a task of {name} is a dict by name or {size} finite numbers, for {names}, not {task!r}")
     return (family.make_rendering if render_mode else family.make)(family.unpack(vector.astype(float)))
 
 

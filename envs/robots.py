@@ -73,6 +73,10 @@ class HopperParam(RobotFamily):
     def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
         return velocity[0] - 0.001 * action.dot(action)
 
+    def has_fallen(self, obs: np.ndarray) -> np.ndarray:
+        """It stands 1.25 m high, and a good gait leans far forward."""
+        return obs[..., 0] < 0.5
+
 
 class WalkerParam(RobotFamily):
     summary = "Walker runs forward without falling; its masses and frictions vary"
@@ -105,7 +109,7 @@ class Cheetah(RobotFamily):
 
 class CheetahDir(Cheetah):
     summary = "Cheetah runs forward or backward; both are trained on, so no OOD task exists"
-    parameters = {"direction": Parameter(limits=(-1, 1))}
+    parameters = {"direction": Parameter(limits=(-1, 1), nominal=1)}
     splits = dict.fromkeys(("ood", "paper"), Split({"direction": [(-1, -1), (1, 1)]}))
 
     def reward(self, task: Task, velocity: np.ndarray, action: np.ndarray) -> float:
@@ -151,7 +155,7 @@ class CheetahMass(CadmCheetah):
 
 class CheetahCrippled(CadmCheetah):
     summary = "Cheetah runs forward with a dead motor, or two; -1 is none"
-    parameters = dict.fromkeys(("joint", "second_joint"), Parameter(limits=(-1, 5)))
+    parameters = dict.fromkeys(("joint", "second_joint"), Parameter(limits=(-1, 5), nominal=-1))
     _train = {"joint": points(0, 1, 2, 3), "second_joint": points(-1)}
     splits = {
         "ood": Split(

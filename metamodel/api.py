@@ -1,9 +1,7 @@
 """`metamodel.load`, `metamodel.load_agent` and `metamodel.train`."""
 
 import os
-from collections.abc import Mapping, Sequence
-from importlib.resources import files
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +15,7 @@ from .errors import MetamodelError
 from .methods.model_free import Trained, load_trained
 from .model.reward import Reward
 from .planners.checks import torch_defaults, usable_device
+from .run.pretrained import pretrained
 from .storage import blaming_contents, checked_path, read_tensors
 
 
@@ -24,9 +23,8 @@ from .storage import blaming_contents, checked_path, read_tensors
 def load(path: str | os.PathLike, device: torch.device | str = "cpu") -> Trained:
     """The model of a finished run, or the one that ships for `cheetah_crippled`, `cheetah_mass`, `hopper_param` or
     `pendulum`."""
-    shipped = Path(str(files("metamodel.configs") / "pretrained")) / f"{path}.safetensors"
-    is_name = isinstance(path, str) and path.isidentifier() and not Path(path, "config.toml").exists()
-    return load_trained(shipped if is_name and shipped.exists() else checked_path("path", path), usable_device(device))
+    shipped = pretrained(path) if isinstance(path, str) else None
+    return load_trained(shipped or checked_path("path", path), usable_device(device))
 
 
 @torch_defaults()
@@ -61,23 +59,27 @@ def train(
     allow_pickle: bool = False,
     quiet: bool = False,
     tensorboard: bool = False,
+    callback: Callable[[str, dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> Trained:
     """`metamodel train` from Python. `data` is a path, a data frame, or for each task a mapping of arrays or a frame.
 
     `start` is a finished run to fine-tune, as `--from` is. `settings` are those of a config file, with a dict for a
     section: `env="point_goal", model={"updates": 500}`, or `columns={"obs": [...], "action": [...]}` for tables.
+    `callback(stage, metrics)` is called with each new line of `metrics.jsonl`.
     """
     from .report.page import report_on
     from .run import pipeline
     from .run.resources import Resources
     from .run.sources import FROM_PYTHON, run_config
 
+    if not (callback is None or callable(callback)):
+        raise MetamodelError(f"callback must be a function of (stage, metrics), not {callback!r}")
     arrays = None if isinstance(data, str | os.PathLike) else data
     source = {} if data is None else {"data": FROM_PYTHON if arrays is not None else str(checked_path("data", data))}
     source |= {} if start in (None, "") else {"start": str(checked_path("start", start))}
     folder = checked_path("out", out)
-    resources = Resources(workers, ray_address, device, quiet, tensorboard=tensorboard)
+    resources = Resources(workers, ray_address, device, quiet, tensorboard=tensorboard, callback=callback)
     pipeline.train(run_config(settings, source), folder, resources, arrays, allow_pickle)
     report_on(folder)
     return load(folder, device)

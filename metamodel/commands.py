@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +12,36 @@ from .collect.collector import complete
 from .collect.dataset import MANIFEST, Dataset, collected_with, mismatches
 from .collect.simulators import action_bounds
 from .config import Config
-from .config_files import TRAINED, Table, assignments, build_config, overlay, read_table
+from .config_files import TRAINED, Table, assignments, build_config, named_in, overlay, read_table
 from .errors import MetamodelError
-from .flags import Collect, Configured, Envs, Evaluate, Report, Study, Train
+from .eval.sweep import Request
+from .flags import Collect, Configured, Envs, Evaluate, Report, Study, Sweep, Train
+from .methods.model_free import load_trained
 from .progress import Progress
 from .report.prediction_tables import prediction_sheets
+from .report.sweep_tables import sweep_sheet, verdicts
 from .report.tables import Sheet
 from .report.terminal import print_families, print_sheets, result_sheets
 from .run import pipeline
+from .run.evaluating import reevaluate
 from .run.folder import stored_config
 from .run.memory import check_memory
+from .run.pretrained import pretrained, pretrained_names
 from .run.resources import Resources
 from .run.sources import relocated, run_config
+from .run.sweeping import failures, read_sweep, sweep_into
 from .storage import read_json, replacing, sole_writer, write_json
 
-EVALUATION_SECTIONS = ("adapt", "imagination", "mpc", "guided", "gradient", "evaluation")
+CHANGEABLE = (  # after training
+    *("adapt", "imagination", "mpc", "guided", "gradient", "evaluation"),
+    *("tasks.ood", "tasks.further", "tasks.move_all", "tasks.test_count"),
+)
 
 
 def train(flags: Train) -> None:
     given = _given(seed=flags.seed, method=flags.method, data=flags.data and str(flags.data))
     given |= _given(model_free=flags.model_free or None, quality=flags.quality, start=flags.start and str(flags.start))
-    config = run_config(*_tables(flags, _curve(flags.episodes)), given)
+    config = run_config(*_tables(flags, flags.episodes), given)
     if config.start and not flags.out:
         raise MetamodelError("--from needs --out, the new run's folder")
     _find_users_modules(config)
@@ -42,30 +52,53 @@ def train(flags: Train) -> None:
 
 
 def evaluate(flags: Evaluate) -> None:
-    changes, out = assignments(flags.set), flags.out or flags.run
-    keys = [key for change in changes for key in change if not (flags.data and key == "columns")]
-    if keys and out.resolve() == flags.run.resolve():
-        raise MetamodelError("--set needs --out, so that a run's results always match its config.toml")
-    if fixed := [key for key in keys if key not in EVALUATION_SECTIONS]:
-        raise MetamodelError(f"{fixed[0]} cannot change after training; {', '.join(EVALUATION_SECTIONS)} can")
+    source, changes = _model_source(flags.run), assignments(flags.set)
+    is_run = source.is_dir()
+    out = flags.out or (source if is_run else Path("runs") / f"{source.stem}-pretrained")
+    model = load_trained(source)
+    config = overlay(model.config, {"evaluation": {"episodes": 0, "curve_tasks": 0}})
+    if is_run:
+        config = stored_config(source) if flags.data else relocated(source)
+    config = _changed(config, changes, flags, in_place=not flags.out or out.resolve() == source.resolve())
     if flags.data:
-        if flags.planner or flags.video or flags.episodes is not None:
-            raise MetamodelError("--data scores predictions alone; --planner, --episodes and --video need a simulator")
-        config = overlay(stored_config(flags.run), *changes)
-        scores = pipeline.evaluate_on_logs(flags.run, out, config, flags.data, flags.allow_pickle)
+        if flags.planner or flags.video or flags.agent or flags.episodes is not None:
+            raise MetamodelError(
+                "--data scores predictions alone; --planner, --agent, --episodes and --video need a simulator"
+            )
+        scores = pipeline.evaluate_on_logs(source, out, config, flags.data, flags.allow_pickle)
         _show_finished(out, prediction_sheets({str(flags.data): scores}))
         return
-    config = overlay(relocated(flags.run), _curve(flags.episodes), *changes)
-    _find_users_modules(config)
+    _find_users_modules(config, flags.agent)
     if flags.video:
         from .report.video import film
 
-        for path in film(flags.run, out, config, flags.planner):
-            print(f"video: {path}")
+        if flags.agent:
+            raise MetamodelError("--video films the run's own planners, and not an --agent")
+        for path, task in film(source, out, config, flags.planner).items():
+            print(f"video: {path} ({task})")
         return
-    planners = [flags.planner] if flags.planner else config.evaluation.planners
-    pipeline.reevaluate(flags.run, out, config, planners, Resources(flags.workers, flags.ray_address))
+    planner = flags.planner or (model.default_planner if flags.agent else None)
+    planners, resources = (
+        [planner] if planner else config.evaluation.planners,
+        Resources(flags.workers, flags.ray_address),
+    )
+    failed = reevaluate(source, model, out, config, planners, resources, flags.agent)
     _show_finished(out)
+    _raise_for(failed, "the results leave them out")
+
+
+def sweep(flags: Sweep) -> None:
+    source, vary = _model_source(flags.run), _varied(flags.vary)
+    for name, least, most in (("points", 2, 1000), ("repeats", 2, 1000), ("episodes", 0, 1000)):
+        if not least <= getattr(flags, name) <= most:
+            raise MetamodelError(f"--{name} must be from {least} to {most}, not {getattr(flags, name)}")
+    out = flags.out or (source / "sweep" if source.is_dir() else Path("runs") / f"{source.stem}-sweep")
+    model = load_trained(source)
+    _find_users_modules(model.config)
+    request = Request(flags.planner or model.default_planner, flags.points, flags.repeats, flags.episodes, vary)
+    found = sweep_into(out, model, source, request, Resources(flags.workers, flags.ray_address))
+    report(Report((out,)))
+    _raise_for(failures(found), "the sweep has gaps there")
 
 
 def collect(flags: Collect) -> None:
@@ -112,25 +145,37 @@ def study(flags: Study) -> None:
         print_sheets(plan_sheet(Record(plan, out), flags.workers))
         return
     errors = run_study(plan, out, Resources(flags.workers, flags.ray_address)).errors
-    report(Report(out))
+    report(Report((out,)))
     if errors:
         raise MetamodelError(f"{len(errors)} of the runs failed, first {next(iter(errors))}; run again to retry them")
 
 
 def report(flags: Report) -> None:
-    from .report.page import report_on
+    from .report.comparison import compare
+    from .report.page import report_on, write_sweep_report
     from .report.study_cells import STUDY_FILE, read_groups
     from .report.study_page import write_study_report
     from .report.study_tables import controls_sheet, missing_sheet, summary_sheet
 
-    if (flags.run / STUDY_FILE).exists():
-        groups = read_groups(flags.run)
+    if not (folders := [folder.expanduser() for folder in flags.runs]):
+        raise MetamodelError("name a run, a sweep or a study; or several runs to compare")
+    if len(folders) > 1:
+        sheet, page = compare(folders, flags.out or Path("runs") / "comparison")
+        print_sheets(sheet)
+        print(f"report: {page}")
+    elif flags.out:
+        raise MetamodelError("--out is for a comparison of two runs or more; one report is written in its own folder")
+    elif ((folder := folders[0]) / STUDY_FILE).exists():
+        groups = read_groups(folder)
         print_sheets(summary_sheet(groups), controls_sheet(groups), missing_sheet(groups))
-        print(f"report: {report_on(flags.run, write_study_report)}")
-        return
-    if not (flags.run / pipeline.RESULTS_FILE).exists():
-        raise MetamodelError(f"{flags.run} has no {pipeline.RESULTS_FILE}: it is not a finished run or a study")
-    _show_finished(flags.run)
+        print(f"report: {report_on(folder, write_study_report)}")
+    elif (folder / pipeline.RESULTS_FILE).exists():
+        _show_finished(folder)
+    elif not (folder / "config.toml").exists() and (found := read_sweep(folder)):
+        print_sheets(sweep_sheet(found))
+        print(*verdicts(found).values(), f"report: {report_on(folder, write_sweep_report)}", sep="\n")
+    else:
+        raise MetamodelError(f"{folder} has no {pipeline.RESULTS_FILE}: it is not a finished run, sweep or study")
 
 
 def envs(flags: Envs) -> None:
@@ -142,6 +187,8 @@ def _show_finished(folder: Path, sheets: Sequence[Sheet] = ()) -> None:
     from .report.page import report_on
 
     print_sheets(*sheets or result_sheets(read_json(folder / pipeline.RESULTS_FILE)))
+    if not sheets and (found := read_sweep(folder)):
+        print("How far it holds", *verdicts(found).values(), "", sep="\n")
     print(f"report: {report_on(folder)}")
 
 
@@ -150,23 +197,70 @@ def _data_name(config: Config) -> str:
     return data.name if data.is_dir() else data.stem
 
 
-def _tables(flags: Configured, curve: Table | None = None) -> list[Table]:
+def _model_source(run: Path) -> Path:
+    """A run's folder, or a model's file."""
+    if not ((source := pretrained(str(run)) or run).is_file() or (source / "config.toml").is_file()):
+        names = ", ".join(pretrained_names())
+        raise MetamodelError(f"{run} is not a run folder, as it has no config.toml, nor one of the models {names}")
+    return source
+
+
+def _changed(config: Config, changes: Sequence[Table], flags: Evaluate, in_place: bool) -> Config:
+    """Under the `--set` and `--episodes` of `evaluate`. A new OOD range takes the place of the old one, whole."""
+    overlay(config, *changes)  # refuses unknown settings
+    names = [name for change in changes for name in named_in(change, config)]
+    names = [name for name in names if not (flags.data and name.startswith("columns."))]
+    if names and in_place:
+        raise MetamodelError("--set needs --out, so that a run's results always match its config.toml")
+    if fixed := [name for name in names if not {name, name.partition(".")[0]} & {*CHANGEABLE}]:
+        what = fixed[0] if fixed[0].startswith("tasks.") else fixed[0].partition(".")[0]
+        raise MetamodelError(f"{what} cannot change after training; {', '.join(CHANGEABLE)} can")
+    if "tasks.ood" in names:
+        config = replace(config, tasks=replace(config.tasks, ood={}, further={}))
+    return overlay(config, *_with_episodes(changes, flags.episodes))
+
+
+def _varied(texts: Sequence[str]) -> dict[str, tuple[float, float] | None]:
+    varied: dict[str, tuple[float, float] | None] = {}
+    for name, equals, ends in (text.partition("=") for text in texts):
+        if name in varied:
+            raise MetamodelError(f"--vary names {name} twice; give it one range")
+        try:
+            low, high = map(float, ends.split(":")) if equals else (0, 0)
+        except ValueError as error:
+            raise MetamodelError(f"--vary takes NAME=LOW:HIGH, such as mass=0.1:10, not {name}={ends}") from error
+        varied[name] = (low, high) if equals else None
+    return varied
+
+
+def _raise_for(failed: Sequence[str], effect: str) -> None:
+    if failed:
+        raise MetamodelError(
+            f"{len(failed)} of the tasks failed, and {effect}. The first: {' '.join(failed[0].split())}"
+        )
+
+
+def _tables(flags: Configured, episodes: int | None = None) -> list[Table]:
     file = read_table(flags.config) if flags.config else {}
     for key in ("data", "start"):
         if isinstance(file.get(key), str) and file[key] and flags.config:
             file[key] = str(flags.config.parent / Path(file[key]).expanduser())
-    return [file, curve or {}, *assignments(flags.set), _given(env=flags.env, split=flags.split, preset=flags.preset)]
+    changes = _with_episodes(assignments(flags.set), episodes)
+    return [file, *changes, _given(env=flags.env, split=flags.split, preset=flags.preset)]
 
 
-def _curve(episodes: int | None) -> Table:
-    return {} if episodes is None else {"evaluation": {"episodes": episodes, "curve_tasks": 0}}
+def _with_episodes(changes: Sequence[Table], episodes: int | None) -> list[Table]:
+    """`--episodes` wins over `--set`, as other flags do. They are played in every task, unless `--set` says not."""
+    if episodes is None:
+        return [*changes]
+    return [{"evaluation": {"curve_tasks": 0}}, *changes, {"evaluation": {"episodes": episodes}}]
 
 
 def _given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _find_users_modules(config: Config) -> None:
+def _find_users_modules(config: Config, agent: str | None = None) -> None:
     """Last on the path, so that the user's files cannot shadow a library."""
-    if ":" in config.env + config.method and os.getcwd() not in sys.path:
+    if (agent or ":" in config.env + config.method) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())

@@ -241,6 +241,8 @@ class EvaluationSettings:
     """Real episodes which that agent then learns from."""
     curve_tasks: Natural = 0
     """The number of tasks in which it does so; 0 is all."""
+    sweep_points: Annotated[int, (0, 1000)] = 7
+    """About how many values of each parameter the report's sweep tries; 0 leaves it out."""
 
 
 @dataclass(frozen=True)

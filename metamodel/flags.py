@@ -80,6 +80,9 @@ class Evaluate(Placed):
     """Score a trained run again, or on new logs, and update its results and report."""
 
     run: tyro.conf.Positional[Path]
+    """A run's folder, or the name of a pretrained model."""
+    agent: Annotated[str | None, tyro.conf.arg(metavar="MODULE:MAKE")] = None
+    """Also score your own agent, which make(model, context) returns."""
     data: Path | None = None
     """Score its predictions on these logs, beside three baselines. No simulator is needed."""
     allow_pickle: bool = False
@@ -89,12 +92,34 @@ class Evaluate(Placed):
     episodes: int | None = None
     """Draw the learning curve over so many real episodes, in every task out of range."""
     set: Assignments = field(default_factory=list)
-    """Change one setting under adapt, imagination, mpc, guided or evaluation. Needs --out. Repeatable.
-    With --data, also one under columns."""
+    """Change one setting under adapt, imagination, mpc, guided, gradient or evaluation, or a test range, as in
+    tasks.ood.mass=[5,8]. With --data, also one under columns. Needs --out. Repeatable."""
     out: Path | None = None
-    """Write the results here and leave the run's own as they are."""
+    """Write the results here and leave the run's own as they are. For a pretrained model, runs/NAME-pretrained."""
     video: bool = False
     """Instead, film one episode in an in-range task and one in a task of each test range."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Placed):
+    """Take each task parameter far beyond its training range, and see what gives way. Run it again to resume."""
+
+    run: tyro.conf.Positional[Path]
+    """A run's folder, or the name of a pretrained model."""
+    out: Path | None = None
+    """The sweep's folder; RUN/sweep, or runs/NAME-sweep, if not given."""
+    vary: Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME=LOW:HIGH")] = field(
+        default_factory=list
+    )
+    """Sweep this parameter, over this range or, given NAME alone, the usual one. Repeatable; all, if not given."""
+    episodes: int = 0
+    """Also score an agent that has learned from so many episodes, which takes far longer."""
+    points: int = 11
+    """About how many values of each parameter."""
+    repeats: int = 5
+    """Scored episodes at each value."""
+    planner: Planner | None = None
+    """The run's default planner, if not given."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +136,12 @@ class Study(Placed):
 
 @dataclass(frozen=True)
 class Report:
-    """Write the report.html of a run or a study again, and print its table."""
+    """Write the report.html of a run, a sweep or a study again; or compare several runs, task by task."""
 
-    run: tyro.conf.Positional[Path]
+    runs: tyro.conf.Positional[tuple[Path, ...]]
+    """One folder, or several runs or sweeps to compare with the first."""
+    out: Path | None = None
+    """The comparison's folder; runs/comparison if not given."""
 
 
 @dataclass(frozen=True)
@@ -121,4 +149,12 @@ class Envs:
     """List the task families, their splits and what each declares."""
 
 
-COMMANDS = {"train": Train, "evaluate": Evaluate, "collect": Collect, "study": Study, "report": Report, "envs": Envs}
+COMMANDS = {
+    "train": Train,
+    "evaluate": Evaluate,
+    "sweep": Sweep,
+    "collect": Collect,
+    "study": Study,
+    "report": Report,
+    "envs": Envs,
+}

@@ -3,7 +3,7 @@
 from base64 import b64decode
 from html.parser import HTMLParser
 
-RETURN_FIGURES = {"extrapolation", "returns", "behaviour"}
+RETURN_FIGURES = {"returns", "behaviour"}
 MODEL_FIGURES = {"rollouts", "context", "multi_step", "warning", "task_space"}
 
 

@@ -40,7 +40,8 @@ def test_help_imports_nothing_slow(words):
 
 def test_a_run_folder_holds_what_scripts_rely_on(run):
     names = {"config.toml", "model.safetensors", "metrics.jsonl", "results.json", "report.html", "log.txt"}
-    assert {path.name for path in run.glob("[!.]*")} == names
+    names |= {"sweep.json", "sweep.csv", "tables"}
+    assert {path.name for path in run.glob("[!.]*")} - {"figures"} == names
     default, table = results(run)["default_planner"], rows(run)
     assert table.keys() == {(name, planner) for name in CONDITIONS for planner in ("policy", "mpc")} | {
         ("few_shot_0", default)

@@ -172,7 +172,7 @@ def test_a_simulation_that_blows_up_gives_no_step(env_id):
     simulators, action = Simulators(family, np.ones((1, 1))), torch.zeros(1, 3)
     simulators.reset(0, 0)
     simulators.envs[0].env.unwrapped.data.qvel[:] = 1e11
-    with pytest.raises(MetamodelError, match=r"task \[1\.\].*MuJoCo found the simulation unstable"):
+    with pytest.raises(MetamodelError, match=r"task \(mass 1\).*MuJoCo found the simulation unstable"):
         simulators.step(action)
     simulators.reset(0, 0)
     assert not simulators.step(action).terminated

@@ -37,7 +37,7 @@ def test_a_family_trains_and_reports_with_its_own_settings(family, tmp_path, mon
     folder, printed = tmp_path / "runs" / family, capsys.readouterr().out.splitlines()
     page, curve = Page(folder / "report.html"), config.evaluation
     assert printed[-1] == f"report: {folder.relative_to(tmp_path) / 'report.html'}"
-    assert page.figures.keys() == RETURN_FIGURES | MODEL_FIGURES | {"learning"} | (
+    assert page.figures.keys() == RETURN_FIGURES | MODEL_FIGURES | {"learning", "sweep"} | (
         {"few_shot"} if curve.episodes else set()
     )
     rows = results(folder)["rows"]

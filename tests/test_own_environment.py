@@ -116,8 +116,8 @@ def env_with(**attributes):
 @pytest.mark.parametrize(
     ("members", "cause"),
     [
-        (env_with(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)), "images and dicts"),
-        (env_with(observation_space=gym.spaces.Dict(x=gym.spaces.Box(0, 1))), "images and dicts"),
+        (env_with(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)), "images are not"),
+        (env_with(observation_space=gym.spaces.Dict(x=gym.spaces.Box(0, 1, (8, 8, 3)))), "images are not"),
         (env_with(action_space=gym.spaces.Discrete(4)), "discrete actions are not supported"),
         (env_with(action_space=gym.spaces.Box(0, 3, (2,), np.int64)), "discrete actions are not supported"),
         (env_with(action_space=gym.spaces.Box(-np.inf, np.inf, (2,))), "finite bounds"),

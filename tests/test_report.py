@@ -4,8 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
-from io import BytesIO
-from math import inf, nan, tau
+from math import inf, nan
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,7 +17,6 @@ from metamodel import MetamodelError
 from metamodel.data.arrays import as_transitions
 from metamodel.eval.quality import median_error, one_step_error
 from metamodel.report.curves import learning_figure
-from metamodel.report.extrapolation import extrapolation_figure
 from metamodel.report.model_plots import rollout_figure, task_space_figure
 from metamodel.report.page import write_report
 from metamodel.report.return_plots import few_shot_figure
@@ -58,7 +56,15 @@ def with_one_parameter(results, name, train, ood, angle=False):
 def test_a_runs_page_is_complete_and_needs_nothing_else(point_run, results):
     page = Page(point_run / "report.html")
 
-    assert page.figures.keys() == RETURN_FIGURES | MODEL_FIGURES | {"learning"}
+    assert page.figures.keys() == RETURN_FIGURES | MODEL_FIGURES | {"learning", "sweep"}
+    assert next(iter(page.figures)) == "sweep" and "goal_x: the return holds" in page.text
+    assert {path.stem for path in (point_run / "figures").glob("*.pdf")} == page.figures.keys()
+    assert {path.stem for path in (point_run / "tables").glob("*.csv")} == {
+        "returns",
+        "controls",
+        "model",
+        "representation",
+    }
     assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in page.figures.values())
     for row in results["rows"]:
         promised = "-" if row["promised_return"] is None else f"{row['promised_return']:.1f}"
@@ -84,39 +90,6 @@ assert "matplotlib.pyplot" not in sys.modules and dict(dict.items(matplotlib.rcP
     assert (folder / "report.html").read_bytes() == (point_run / "report.html").read_bytes()
 
 
-def test_each_task_is_drawn_at_its_distance_beside_its_oracle(results):
-    figure = extrapolation_figure(results)
-    (left, right), tasks, row = figure.axes, results["tasks"]["task_ood"], default_row(results, "task_ood")
-
-    np.testing.assert_array_equal(points(left, OOD).T, [tasks["distance"], row["task_returns"]])
-    np.testing.assert_array_equal(points(right, OOD).T, [tasks["distance"], tasks["error"]])
-    oracle = points(left, "oracle")
-    np.testing.assert_array_equal(oracle[oracle[:, 0] > 0].T, [tasks["distance"], row["task_oracle_returns"]])
-    for ax in figure.axes:
-        (shade,) = ax.patches
-        edges = shade.get_window_extent().transformed(ax.transData.inverted()).intervalx
-        assert edges[0] < min(results["tasks"]["iid"]["distance"])
-        assert edges[1] == pytest.approx(0, abs=1e-9)
-    figure.savefig(png := BytesIO(), format="png")
-    assert png.getvalue().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("angle", [False, True])
-def test_a_single_parameter_is_the_axis_and_an_angle_is_polar(results, angle):
-    left, right = extrapolation_figure(with_one_parameter(results, "way", (1, 4), (4.5, 6), angle)).axes
-
-    assert left.name == right.name == ("polar" if angle else "rectilinear")
-    assert left.get_xlabel().startswith("way")
-    returns = default_row(results, "task_ood")["task_returns"]
-    np.testing.assert_allclose(points(left, OOD).T, [np.linspace(4.5, 6, len(returns)), returns])
-    assert left.get_ylim()[0] < min(returns) <= max(returns) < left.get_ylim()[1]
-    # The oracle's line stops where the training range does.
-    assert [(line.get_xdata()[0], line.get_xdata()[-1]) for line in left.lines[::2][:2]] == [(1, 4), (4.5, 6)]
-    if angle:
-        shaded = left.collections[0].get_paths()[0].vertices[:, 0]
-        assert (shaded.min(), shaded.max(), *left.get_xlim()) == (1, 4, 0, tau)
-
-
 def test_a_wild_step_decides_the_mean_error_and_not_the_median(point_dynamics):
     episode = as_transitions("an episode", **point_context(seed=1))
     wild = episode._replace(reward=episode.reward + 100 * (torch.arange(episode.size) == 3))
@@ -131,8 +104,6 @@ def test_the_few_shot_curve_is_in_order_of_episodes_and_at_its_own_tasks(results
     results["rows"] += [first | {"condition": f"few_shot_{k}", "return": 2 * k} for k in range(11, 0, -1)]
 
     assert points(few_shot_figure(results).axes[0], "mean over tasks").tolist() == [[k, 2 * k] for k in range(12)]
-    drawn = points(extrapolation_figure(results).axes[0], "no context, after 11 of its own episodes")
-    assert drawn.T.tolist() == [results["tasks"]["task_ood"]["distance"][:3], [5, 6, 7]]
 
 
 def test_rollouts_leave_out_columns_that_never_change(results):
@@ -176,7 +147,7 @@ def test_a_reevaluation_of_another_planner_with_no_ood_tasks(results, tmp_path):
     page = page_of(results, tmp_path)
 
     assert page.figures.keys() == RETURN_FIGURES | MODEL_FIGURES
-    assert "return (mpc)" in page.figures["extrapolation"]
+    assert "mpc" in page.figures["returns"] and "has no sweep" in page.text
     assert "no OOD tasks" in page.text
     assert "no training metrics" in page.text
     assert "AUROC" not in page.text
@@ -214,8 +185,8 @@ def test_missing_values_and_names_that_look_like_markup(results, tmp_path):
     assert parameter in page.text
     assert "script" not in [tag for tag, _ in page.tags]
     assert "None" not in page.text
-    assert ElementTree.fromstring(page.figures["extrapolation"]).findall(".//{*}script") == []
-    assert "cost $\\nope$" in page.figures["extrapolation"]
+    assert ElementTree.fromstring(page.figures["task_space"]).findall(".//{*}script") == []
+    assert "cost $\\nope$" in page.figures["task_space"]
 
 
 @pytest.mark.parametrize(

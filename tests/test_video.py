@@ -16,7 +16,7 @@ from metamodel import MetamodelError, cli
 from metamodel.envs.point import PointEnv, PointGoal
 from metamodel.envs.registry import make_env
 from metamodel.report import gl, video
-from metamodel.report.camera import CAPTION_HEIGHT, Camera
+from metamodel.report.camera import Camera
 from metamodel.run.folder import stored_config
 
 
@@ -86,10 +86,11 @@ def test_the_films_are_episodes_of_the_evaluation(point_run, drawn, tmp_path, ca
         frames, _ = read_gif(path)
         assert str(path) in printed
         assert len(frames) == 1 + PointGoal.episode_steps
-        assert (frames[0][CAPTION_HEIGHT:] != frames[-1][CAPTION_HEIGHT:]).any()
+        assert (frames[0][-64:] != frames[-1][-64:]).any()
 
         goals = np.hstack(list(results["tasks"][condition]["parameters"].values()))
         (task,) = np.flatnonzero(np.abs(goals - env.goal).max(1) < 1e-4)
+        assert f"{path} (goal_x {env.goal[0]:.3g}, goal_y {env.goal[1]:.3g})" in printed
         (row,) = [row for row in results["rows"] if (row["condition"], row["planner"]) == (condition, "policy")]
         # Out of range the agent learns first, from a seed of its own.
         assert env.earned == pytest.approx(row["task_returns"][task], abs=0.05 if condition == "iid" else 0.5)
@@ -99,11 +100,11 @@ def test_with_no_ood_tasks_one_film_is_made_of_the_default_planner(
     point_run, point_model, drawn, tmp_path, monkeypatch
 ):
     config = stored_config(point_run)
-    dataset = video.open_dataset(config)
+    dataset = video.dataset_to_test(point_model, config)
     dataset.test_sets.remove("ood")
-    monkeypatch.setattr(video, "open_dataset", lambda _: dataset)
+    monkeypatch.setattr(video, "dataset_to_test", lambda *_: dataset)
 
-    assert video.film(point_run, tmp_path, config, None) == [tmp_path / f"iid-{point_model.default_planner}.gif"]
+    assert [*video.film(point_run, tmp_path, config, None)] == [tmp_path / f"iid-{point_model.default_planner}.gif"]
     assert len(list(tmp_path.iterdir())) == 1
 
 
@@ -191,5 +192,5 @@ def test_a_film_plays_in_real_time_and_ends_on_the_last_step(tmp_path, step_rate
     frames, durations = read_gif(tmp_path / "film.gif")
     assert min(durations) >= 30
     assert sum(durations[:-1]) == pytest.approx(1000 * steps / step_rate, rel=0.1)
-    np.testing.assert_array_equal(frames[-1][CAPTION_HEIGHT:], env.render())
-    assert frames[-1][:CAPTION_HEIGHT].any()
+    np.testing.assert_array_equal(frames[-1][-64:], env.render())
+    assert frames[-1][:-64].any()

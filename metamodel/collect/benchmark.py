@@ -11,6 +11,7 @@ from ..envs import Family, Split
 from ..envs.registry import find_family, find_split
 from ..envs.tasks import draw_tasks
 from ..seeds import numpy_rng
+from .behaviour import Told
 
 FULL_SCALE_FEATURES = 8  # more features than this are shrunk, so that they do not drown the observation
 
@@ -43,6 +44,9 @@ class Benchmark:
     def features(self, name: str) -> Tensor:
         """What a behaviour policy is told of each task in a set."""
         return scaled_features(self.family, self.scale, self.tasks[name])
+
+    def told(self, name: str) -> Told:
+        return Told(self.tasks[name], self.features(name))
 
 
 def shipped_scale(family: Family) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The one boundary to an environment: what goes in is within its space, and all that comes out is checked."""
+"""The boundary to an environment: what goes in is within its space, and all that comes out is checked."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,16 +6,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ..envs.family import Family, flattened
 from ..envs.faults import split_reset
 from ..envs.stability import StabilityCheck
+from ..envs.tasks import task_text
 from ..errors import MetamodelError
 from ..planners.checks import real_numbers
 
 
 class CheckedEnv:
-    def __init__(self, env: gym.Env, task: np.ndarray, obs_size: int) -> None:
-        self.env, self.task, self.obs_size = env, task, obs_size
-        space: Any = env.action_space
+    def __init__(self, family: Family, task: np.ndarray) -> None:
+        self.family, self.task, self.obs_size = family, task, family.spaces[0].shape[0]
+        self.env: gym.Env = flattened(self._call("make", family.make, family.unpack(task)))
+        space: Any = self.env.action_space
         self.shape, self.dtype, self.low, self.high = space.shape, space.dtype, space.low, space.high
 
     def reset(self, seed: int) -> np.ndarray:
@@ -37,7 +40,7 @@ class CheckedEnv:
         return self._obs("step", obs), self._number("reward", reward), *flags
 
     def error(self, fault: str) -> MetamodelError:
-        return MetamodelError(f"the environment of task {np.array2string(self.task, precision=3, threshold=6)} {fault}")
+        return MetamodelError(f"the environment of task ({task_text(self.family, self.task)}) {fault}")
 
     def _call(self, method: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:

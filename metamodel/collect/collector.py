@@ -9,6 +9,7 @@ import torch
 from filelock import Timeout
 
 from ..data.logs import Logs, Transitions
+from ..planners.actor_critic import ActorCritic
 from ..planners.sac import SAC
 from ..progress import Progress
 from ..storage import Tensors, nested, read_tensors, section, write_json, write_tensors
@@ -16,7 +17,6 @@ from ..workers import Workers
 from .behaviour import reference_returns, roll_out
 from .dataset import MANIFEST, REMEDY, Dataset
 from .sac import BUDGET_SHARE, SacJob, train_stage
-from .shipped import behaviour_path, read_checkpoints
 
 JOB_ENVS = 50  # simulators in one job; fixed, so that the logs do not depend on the number of workers
 
@@ -40,11 +40,12 @@ def completing(dataset: Dataset, workers: Workers, progress: Progress) -> Iterat
         except Timeout:
             progress.say(f"data: waiting for another run that is collecting {dataset.folder}")
             locked.enter_context(lock.acquire())
-        if "train" in dataset.missing() and dataset.is_shipped:
-            _log_shipped_policies(dataset, workers, progress)
+        if "train" in dataset.missing() and (ready := dataset.ready_made("train")):
+            _log(dataset, ready, workers, progress)
         elif "train" in dataset.missing():
             _Training(dataset, ["train"], {}, workers).finish(progress, "behaviour policies")
-        write_json(dataset.folder / MANIFEST, dataset.manifest())
+        if not (dataset.folder / MANIFEST).exists():
+            write_json(dataset.folder / MANIFEST, dataset.manifest())
         oracles = _Training(dataset, dataset.missing(), _last_learner(dataset), workers)
 
         def tend() -> None:
@@ -58,9 +59,9 @@ def completing(dataset: Dataset, workers: Workers, progress: Progress) -> Iterat
             oracles.finish(progress, "oracles")
 
 
-def _log_shipped_policies(dataset: Dataset, workers: Workers, progress: Progress) -> None:
+def _log(dataset: Dataset, state: Tensors, workers: Workers, progress: Progress) -> None:
     job = dataset.job("train")
-    state, count = read_checkpoints(behaviour_path(dataset.config), job.stages), len(job.env_tasks)
+    count = len(job.env_tasks)
     groups = [range(first, min(first + JOB_ENVS, count)) for first in range(0, count, JOB_ENVS)]
     names = [[f"logs {envs.start} to {envs.stop - 1}, checkpoint {k}" for k in range(job.stages)] for envs in groups]
     with progress.stage("data", len(groups) * job.stages) as advance:
@@ -80,13 +81,13 @@ def _log_shipped_policies(dataset: Dataset, workers: Workers, progress: Progress
 
 def _last_learner(dataset: Dataset) -> Tensors:
     """What an oracle that does not ship starts from."""
-    if dataset.is_shipped:
-        return nested("learner", SAC(dataset.checkpoints("train")[-1], dataset.config.collect.learner).state_dict())
+    if dataset.is_shipped and isinstance(last := dataset.checkpoints("train")[-1], ActorCritic):
+        return nested("learner", SAC(last, dataset.config.collect.learner).state_dict())
     return {key: value for key, value in dataset.policies("train").items() if "checkpoint" not in key}
 
 
 class _Training:
-    """SAC on each named set of tasks, side by side. A shipped oracle has one stage, in which it is scored."""
+    """SAC on each named set of tasks, side by side. A ready-made oracle has one stage, in which it is scored."""
 
     def __init__(self, dataset: Dataset, names: Sequence[str], start: Tensors, workers: Workers) -> None:
         self.dataset, self.workers = dataset, workers
@@ -96,9 +97,9 @@ class _Training:
         self.stages = dict.fromkeys(names, 0)
         for name, job in self.jobs.items():
             state = start
-            if path := dataset.shipped_path(name):
+            if ready := dataset.ready_made(name):
                 self.jobs[name] = replace(job, stages=1)
-                workers.submit(name, _scored, job, read_checkpoints(path, job.stages, consecutive=True))
+                workers.submit(name, _scored, job, ready)
                 continue
             if (unfinished := _unfinished_path(dataset, name)).exists():
                 state, metadata = read_tensors(unfinished, "collector", REMEDY)

@@ -22,11 +22,10 @@ from ..data.logs import Logs
 from ..envs.family import FamilyError
 from ..envs.registry import GYM_PREFIX, named_modules
 from ..errors import MetamodelError
-from ..planners.actor_critic import ActorCritic
 from ..storage import Tensors, read_json, read_tensors
 from ..workers.users_code import code_digest
 from . import shipped
-from .behaviour import checkpoints
+from .behaviour import Checkpoint, checkpoints, expert_checkpoints
 from .benchmark import Benchmark
 from .quality import Cut, cut_by_quality
 from .sac import SacJob
@@ -68,8 +67,11 @@ class Dataset:
         except FamilyError as error:
             raise MetamodelError(str(error)) from error
         self.test_sets: list[str] = ["iid", *self.benchmark.split.test_ranges]
+        self.without_oracle: set[str] = set()
         self.is_shipped = config.collect.policies == "shipped"
-        self.levels_off = config.level_off and not self.is_shipped
+        self.has_expert = self.benchmark.family.defines("expert")
+        self.is_trained = not (self.is_shipped or self.has_expert)
+        self.levels_off = config.level_off and self.is_trained
         name = "".join(letter if letter.isalnum() else "_" for letter in config.env)
         helpers = code_digest(*named_modules(config.env), apart_from=type(self.benchmark.family).__module__)
         # Trajectories drift apart between MuJoCo's versions, so one's logs are not another's.
@@ -100,6 +102,23 @@ class Dataset:
             return shipped.behaviour_path(self.config)
         return shipped.oracle_path(self.config, self.benchmark, name)
 
+    def ready_made(self, name: str) -> Tensors | None:
+        """A set's checkpoints, if they need no training: the family's expert, or those that ship."""
+        stages, is_oracle = self.job(name).stages, name != "train"
+        if self.has_expert:
+            return expert_checkpoints(1 if is_oracle else stages)
+        return shipped.read_checkpoints(path, stages, is_oracle) if (path := self.shipped_path(name)) else None
+
+    def train_no_oracle_beyond(self, other: "Dataset") -> None:
+        """Sets of tasks that `other` does not have then get an oracle only if it is ready made."""
+        known = {other.policies_path(name).name for name in other.test_sets}
+        new = (name for name in self.test_sets if self.policies_path(name).name not in known)
+        self.without_oracle = {name for name in new if not self.ready_made(name)}
+
+    @property
+    def oracle_sets(self) -> list[str]:
+        return [name for name in self.test_sets if name not in self.without_oracle]
+
     def policies_path(self, name: str) -> Path:
         if name == "train":
             return self.folder / "behaviour.safetensors"
@@ -111,7 +130,7 @@ class Dataset:
         """A set's checkpoints; for `train` also its learner, if any, and for a test set its reference returns."""
         return read_tensors(self.policies_path(name), "policies", REMEDY)[0]
 
-    def checkpoints(self, name: str) -> list[ActorCritic]:
+    def checkpoints(self, name: str) -> list[Checkpoint]:
         return checkpoints(self.job(name), self.policies(name))
 
     @cached_property
@@ -126,14 +145,14 @@ class Dataset:
     @property
     def files(self) -> list[Path]:
         """The logs come last: with them, a folder counts as a dataset."""
-        return [*map(self.policies_path, ["train", *self.test_sets]), self.logs_path]
+        return [*map(self.policies_path, ["train", *self.oracle_sets]), self.logs_path]
 
     def lock(self) -> FileLock:
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / ".lock")
 
     def missing(self) -> list[str]:
-        absent = [name for name in self.test_sets if not self.policies_path(name).exists()]
+        absent = [name for name in self.oracle_sets if not self.policies_path(name).exists()]
         return absent if self.policies_path("train").exists() and self.logs_path.exists() else ["train", *absent]
 
     def manifest(self) -> dict:

@@ -20,7 +20,7 @@ class Simulators:
     def __init__(self, family: Family, tasks: np.ndarray) -> None:
         self.family, self.tasks = family, tasks
         self.obs = np.zeros((len(tasks), *family.spaces[0].shape), np.float32)
-        self.envs = [CheckedEnv(family.make(family.unpack(task)), task, self.obs.shape[1]) for task in tasks]
+        self.envs = [CheckedEnv(family, task) for task in tasks]
         self.ages = np.zeros(len(tasks), int)
         self.layout = behaviour_layout(family)
         self.states = torch.zeros(len(tasks), self.layout.size)

@@ -1,6 +1,7 @@
 """Assemble `results.json` from the records of each condition."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import fmean, median
 from typing import Any
 
@@ -18,6 +19,7 @@ from .trials import Record
 
 Results = dict[str, Any]
 TASK_FIELDS = ("coordinates", "novelty_score", "novelty_distance", "novelty_misfit", "error")
+REFERENCES = ("oracle", "random")
 CONTEXTS = {
     "iid": "one episode by a random checkpoint of the task's own policy",
     "behavior_ood": "one episode by a random checkpoint of a random training task's policy",
@@ -28,7 +30,12 @@ CONTEXTS = {
 
 
 def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequence[Record]]) -> Results:
-    config, with_context = model.config, {name: some for name, some in records.items() if name != "few_shot"}
+    """A task that failed is None in each list over tasks, and is left out of each mean."""
+    config, done = model.config, {name: _done(some) for name, some in records.items() if name != "few_shot"}
+    with_context, is_whole = (
+        {name: some for name, some in done.items() if some},
+        all(done[x] == records[x] for x in done),
+    )
     results: Results = {
         **{key: getattr(config, key) for key in ("env", "split", "method", "model_free", "quality", "seed", "preset")},
         "default_planner": model.default_planner,
@@ -41,15 +48,17 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
         "predictions": {},
         "seconds": {},
         "warnings": [],
-        "rows": _rows(model, dataset, records) if dataset else [],
+        "rows": rows_of(model, dataset, records, model.default_planner) if dataset else [],
         "model": {},
         "tasks": {
-            name: {key: [record[key] for record in some] for key in TASK_FIELDS if key in some[0]}
+            name: {key: [record.get(key) for record in records[name]] for key in TASK_FIELDS if key in some[0]}
             for name, some in with_context.items()
         },
         "warning_auroc": None,
-        "representation": diagnose(model, dataset, records) if dataset and config.method != "pooled" else None,
+        "representation": None,
     }
+    if dataset and config.method != "pooled" and is_whole:
+        results["representation"] = diagnose(model, dataset, records)
     if isinstance(model, MetaModel):
         results["structure"] = model.world.structure._asdict()
         results["has_rewards"] = model.world.domain.has_rewards
@@ -66,19 +75,20 @@ def assemble(model: Trained, dataset: Dataset | None, records: Mapping[str, Sequ
         }
         results["obs_names"] = list(config.columns.obs or family.obs_names)
         results["angles"] = [name for name, parameter in family.parameters.items() if parameter.angle]
-    if "task_ood" in results["model"]:
+    if {"task_ood", "behavior_ood"} <= results["model"].keys():
         # Against `behavior_ood`, whose contexts come from the same policies: only the tasks differ.
-        scores = (results["tasks"][name]["novelty_score"] for name in ("task_ood", "behavior_ood"))
+        scores = ([record["novelty_score"] for record in done[name]] for name in ("task_ood", "behavior_ood"))
         results["warning_auroc"] = auroc(*scores)
     return results
 
 
-def controls(returns: Sequence[float], oracle: Sequence[float], records: Sequence[Record]) -> dict[str, Any]:
+def controls(returns: Sequence[float], oracle: Sequence[float] | None, records: Sequence[Record]) -> dict[str, Any]:
     """What the context was worth, from the same agent's returns in the same tasks without it."""
-    if "no_context_return" not in records[0]:
-        return {}
     without = np.array([record["no_context_return"] for record in records])
-    (gain, gain_se), gap = paired_difference(np.array(returns), without), clear_lead(oracle, without.tolist())
+    (gain, gain_se), gap = (
+        paired_difference(np.array(returns), without),
+        clear_lead(oracle, without.tolist()) if oracle else None,
+    )
     return {
         "no_context_return": fmean(without),
         "wrong_context_return": fmean(record["wrong_context_return"] for record in records),
@@ -105,26 +115,35 @@ def auroc(positives: Sequence[float], negatives: Sequence[float]) -> float:
 
 
 def merge_rows(old: Results, new: Results) -> Results:
-    """`new`, with the rows of `old` that it does not replace. Of two learning curves, the longer one stays whole."""
-    curves = ([row for row in each["rows"] if row["condition"].startswith("few_shot")] for each in (new, old))
-    others = (row for row in (*old["rows"], *new["rows"]) if not row["condition"].startswith("few_shot"))
-    rows = {(row["condition"], row["planner"]): row for row in (*others, *max(curves, key=len))}
-    return new | {key: old[key] for key in ("predictions", "seconds", "warnings")} | {"rows": list(rows.values())}
+    """`new`, with the rows of `old` that it does not replace. A planner's longer learning curve stays whole."""
+
+    def curve(results: Results, planner: str) -> list[dict]:
+        return [row for row in results["rows"] if row["condition"].startswith("few_shot") and row["planner"] == planner]
+
+    every = [*old["rows"], *new["rows"]]
+    given = {(row["condition"], row["planner"]): row for row in every if not row["condition"].startswith("few_shot")}
+    curves = (max(curve(new, name), curve(old, name), key=len) for name in dict.fromkeys(x["planner"] for x in every))
+    rows = [*given.values(), *chain.from_iterable(curves)]
+    return new | {key: old[key] for key in ("predictions", "seconds", "warnings")} | {"rows": rows}
 
 
-def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Record]]) -> list[dict]:
-    config = model.config
-    references = {name: dataset.policies(name) for name in dataset.test_sets}
+def rows_of(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Record]], main: str) -> list[dict]:
+    """One for each condition and planner. `main` is the planner that played the controls and the learning curve."""
+    config, conditions = model.config, conditions_of(dataset)
+    references = {name: dataset.policies(name) for name in dataset.oracle_sets}
 
-    def row(
-        condition: str, tasks_of: str, planner: str, returns: list[float], real_steps: list[int], promised: list
-    ) -> dict:
-        of_all = [references[task_set(tasks_of)][key].tolist() for key in ("oracle", "random")]
-        oracle, random = (each[: len(returns)] for each in of_all)
-        span = clear_lead(oracle, random) if clear_lead(*of_all) else None
-        worth = controls(returns, oracle, records[tasks_of][: len(returns)]) if planner == model.default_planner else {}
-        if worth and not span:
-            worth["gap_closed"] = None
+    def row(condition: str, tasks_of: str, planner: str, scores: list[tuple | None]) -> dict:
+        """`scores` has each task's return, real steps and promise."""
+        kept = [place for place, score in enumerate(scores) if score]
+        returns, real_steps, promised = zip(*filter(None, scores), strict=True)
+        of_all = [
+            references[task_set(tasks_of)][key].tolist() for key in REFERENCES if task_set(tasks_of) in references
+        ]
+        oracle, random = [[each[place] for place in kept] for each in of_all] or (None, None)
+        span = clear_lead(oracle, random) if oracle and random and clear_lead(*of_all) else None
+        others = [records[tasks_of][place] for place in kept]
+        has_controls = planner == main and all("no_context_return" in record for record in others)
+        worth = controls(returns, oracle if span else None, others) if has_controls else {}
         return {
             "env": config.env,
             "method": config.method,
@@ -134,36 +153,43 @@ def _rows(model: Trained, dataset: Dataset, records: Mapping[str, Sequence[Recor
             "default": planner == model.default_planner,
             "return": fmean(returns),
             "promised_return": None if None in promised or planner == "mpc" else fmean(promised),
-            "oracle_return": fmean(oracle),
-            "random_return": fmean(random),
-            "normalised_score": (fmean(returns) - fmean(random)) / span if span else None,
+            "oracle_return": oracle and fmean(oracle),
+            "random_return": random and fmean(random),
+            "normalised_score": (fmean(returns) - fmean(random)) / span if span and random else None,
             "real_steps": fmean(real_steps),
             "context": next(text for name, text in CONTEXTS.items() if condition.startswith(name)),
             "tasks": tasks_of,
-            "task_returns": returns,
-            "task_oracle_returns": oracle,
-            "task_random_returns": random,
+            "task_returns": [score and score[0] for score in scores],
+            "task_oracle_returns": of_all[0][: len(scores)] if of_all else None,
+            "task_random_returns": of_all[1][: len(scores)] if of_all else None,
         } | worth
 
-    conditions = conditions_of(dataset)
+    def given(record: Record, planner: str) -> tuple | None:
+        if "failure" in record:
+            return None
+        return record["returns"][planner], record["context_steps"], record.get("promised_return")
+
+    def after(record: Record, episodes: int) -> tuple | None:
+        if "failure" in record:
+            return None
+        return record["returns"][episodes], sum(record["lengths"][:episodes]), record["promised"][episodes]
+
     rows = [
-        row(
-            name,
-            name,
-            planner,
-            [r["returns"][planner] for r in records[name]],
-            [r["context_steps"] for r in records[name]],
-            [r.get("promised_return") for r in records[name]],
-        )
+        row(name, name, planner, [given(record, planner) for record in records[name]])
         for name in conditions
-        for planner in records[name][0]["returns"]
+        for first in _done(records[name])[:1]
+        for planner in first["returns"]
     ]
     played = records.get("few_shot", [])
-    for before in range(len(played[0]["returns"]) if played else 0):
-        returns, steps = [r["returns"][before] for r in played], [sum(r["lengths"][:before]) for r in played]
-        promised = [r["promised"][before] for r in played]
-        rows.append(row(f"few_shot_{before}", hardest(conditions), model.default_planner, returns, steps, promised))
-    return rows
+    return rows + [
+        row(f"few_shot_{episodes}", hardest(conditions), main, [after(record, episodes) for record in played])
+        for first in _done(played)[:1]
+        for episodes in range(len(first["returns"]))
+    ]
+
+
+def _done(records: Sequence[Record]) -> list[Record]:
+    return [record for record in records if "failure" not in record]
 
 
 def _model_quality(records: Sequence[Record]) -> dict[str, Any]:
@@ -182,6 +208,8 @@ def _model_quality(records: Sequence[Record]) -> dict[str, Any]:
             for index, horizon in enumerate(HORIZONS)
         },
         # At the lengths that all of these tasks' contexts reach, so that each mean is over the same tasks.
-        "context_errors": {length: fmean(curve[length] for curve in curves) for length in min(curves, key=len)},
+        "context_errors": {
+            length: fmean(curve[length] for curve in curves) for length in min(curves, key=len, default=())
+        },
         "rollout": {key: np.round(path, 4).tolist() for key, path in typical["rollout"].items()},
     }

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..adapt.agent import AdaptiveAgent
 from ..adapt.context import Observer, no_context
-from ..collect.behaviour import behave
+from ..collect.behaviour import Checkpoint, Told, behave
 from ..collect.simulators import Act, Simulators, returns
 from ..config import Planner
 from ..data.logs import Transitions
@@ -39,49 +38,58 @@ class Trial:
     condition: str
     family: Family
     numbers: range  # the tasks' places in their set
-    tasks: np.ndarray
-    features: Tensor
-    own_policies: Sequence[ActorCritic]
+    told: Told
+    own_policies: Sequence[Checkpoint]
     """Earliest first. The last one also plays the episode on which the model's error is measured."""
-    training_policies: Sequence[ActorCritic]
-    training_features: Tensor
+    training_policies: Sequence[Checkpoint]
+    training: Told
     stand_in: "Trial | None" = None
     """Given if controls are wanted: in-range tasks, for the wrong contexts of tasks that are all the same."""
+
+    @property
+    def tasks(self) -> np.ndarray:
+        return self.told.tasks
 
     def seeds(self, episode: object) -> list[int]:
         # `iid` and `behavior_ood` share their start states, so they differ by the context alone.
         return [seed_for(self.seed, self.condition.startswith("task_ood"), number, episode) for number in self.numbers]
 
-    def behaviour(self, purpose: str) -> Act:
+    def behaviour(self, simulators: Simulators, purpose: str) -> Act:
         generator, count = torch_rng(self.seed, self.condition, self.numbers, purpose), len(self.tasks)
-        nets, features = self.own_policies, self.features
+        nets, told = self.own_policies, self.told
         if self.condition != "iid":
-            others = torch.randint(len(self.training_features), (count,), generator=generator)
-            nets, features = self.training_policies, self.training_features[others]
-        return behave(nets, torch.randint(len(nets), (count,), generator=generator), features, generator)
+            others = torch.randint(len(self.training.tasks), (count,), generator=generator)
+            nets, told = self.training_policies, self.training.rows(others.numpy())
+        return behave(simulators, nets, torch.randint(len(nets), (count,), generator=generator), told, generator)
 
     def contexts(self, simulators: Simulators) -> list[Transitions]:
-        return simulators.episodes(self.behaviour("context"), self.seeds("context"))
+        return simulators.episodes(self.behaviour(simulators, "context"), self.seeds("context"))
 
     def long_contexts(self) -> list[Transitions]:
         """Several episodes in each of the first few tasks, all by one policy."""
         first = replace(self.part(0, CURVE_TASKS), numbers=self.numbers)
         length, rng = min(CONTEXT_LENGTHS[-1], 5 * self.family.episode_steps), numpy_rng(*self.seeds("long context"))
-        rows = Simulators(self.family, first.tasks).run(first.behaviour("long context"), length, rng)
+        simulators = Simulators(self.family, first.tasks)
+        rows = simulators.run(first.behaviour(simulators, "long context"), length, rng)
         return [rows.rows(task) for task in range(len(first.tasks))]
 
     def part(self, start: int, stop: int) -> "Trial":
         some = slice(start, stop)
-        return replace(self, numbers=self.numbers[some], tasks=self.tasks[some], features=self.features[some])
+        return replace(self, numbers=self.numbers[some], told=self.told.rows(some))
 
     def other_tasks(self) -> list[int]:
         """For each task, the next one that differs from it. None if all are the same."""
         count, differs = len(self.tasks), (self.tasks[:, None] != self.tasks).any(-1)
         return [int(i + np.roll(row, -i).argmax()) % count for i, row in enumerate(differs)] if differs.any() else []
 
+    def stand_in_contexts(self) -> list[Transitions]:
+        """One for each task, or none if no controls are wanted."""
+        in_range = self.stand_in.contexts(Simulators(self.family, self.stand_in.tasks)) if self.stand_in else []
+        return (in_range * len(self.tasks))[: len(self.tasks)]
+
     def probes(self, simulators: Simulators) -> list[Transitions]:
         last = torch.full((len(self.tasks),), len(self.own_policies) - 1)
-        act = behave(self.own_policies, last, self.features, torch_rng(self.seed, self.numbers, "probe"))
+        act = behave(simulators, self.own_policies, last, self.told, torch_rng(self.seed, self.numbers, "probe"))
         return simulators.episodes(act, self.seeds("probe"))
 
 
@@ -122,8 +130,7 @@ def with_context(model: Trained, trial: Trial, planners: Sequence[Planner]) -> l
     wrong_estimates = [estimates[other] for other in others] if estimates else []
     if trial.stand_in and model.default_planner in planners:
         if not wrong:
-            in_range = as_states(model, trial.stand_in.contexts(Simulators(trial.family, trial.stand_in.tasks)))
-            wrong, wrong_estimates = adapted((in_range * len(contexts))[: len(contexts)])
+            wrong, wrong_estimates = adapted(as_states(model, trial.stand_in_contexts()))
         controls = {"no_context": adapted([context.rows(slice(0)) for context in contexts])[0], "wrong_context": wrong}
         for name, given in controls.items():
             for record, score in zip(records, scores(model.default_planner, given), strict=True):
@@ -154,13 +161,7 @@ def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
     """The return and the length of the first episode, played with no context, and of `episodes` more. With a model,
     the trial has one task, and each later episode also has the return that the model promised for it."""
     simulators, seed = Simulators(trial.family, trial.tasks), seed_for(trial.seed, trial.numbers)
-    agent: Observer
-    if isinstance(model, MetaModel):
-        agent = AdaptiveAgent(
-            model, model.estimator.average_task, no_context(model.world.domain), None, seed, quiet=True
-        )
-    else:
-        agent = model.online_agent(len(trial.tasks), seed)
+    agent = observer(model, len(trial.tasks), seed)
     played, promised = [], []
     for episode in range(episodes + 1):
         played.append(play(agent, simulators, trial.seeds(episode)))
@@ -171,9 +172,16 @@ def few_shot(model: Trained, trial: Trial, episodes: int) -> list[Record]:
     ]
 
 
-def play(agent: Agent, simulators: Simulators, seeds: Sequence[int]) -> list[Transitions]:
+def observer(model: Trained, tasks: int, seed: int, planner: Planner | None = None) -> Observer:
+    """An agent that gathers its own context. With a model, it has one task."""
+    if not isinstance(model, MetaModel):
+        return model.online_agent(tasks, seed)
+    return AdaptiveAgent(model, model.estimator.average_task, no_context(model.world.domain), planner, seed, quiet=True)
+
+
+def play(agent: Agent, simulators: Simulators, seeds: Sequence[int], observes: bool = True) -> list[Transitions]:
     agent.reset()
-    observe = agent.record if isinstance(agent, Observer) else None
+    observe = agent.record if observes and isinstance(agent, Observer) else None
     return simulators.episodes(lambda _: torch.from_numpy(agent.act(simulators.obs)), seeds, observe)
 
 

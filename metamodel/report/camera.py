@@ -1,6 +1,7 @@
 """Record an environment's episode as captioned frames, and save them as a GIF that plays in real time."""
 
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +14,7 @@ from ..storage import replacing
 
 FRAME_RATE = 25  # about; browsers slow down GIFs that are much faster
 LAST_FRAME_MS = 1000  # time to read the return before the loop starts again
-CAPTION_HEIGHT = 30  # pixels
+LINE_HEIGHT, LETTER_WIDTH = 15, 5.5  # pixels
 LOOK_DOWN, LOOK_FROM = 0.7, 4.5  # radians and metres, for a robot that roams the plane
 
 
@@ -54,9 +55,10 @@ class Camera(gym.Wrapper):
             raise MetamodelError(
                 f"render() must return [height, width, 3] of uint8, not {list(picture.shape)} of {picture.dtype}"
             )
-        frame = Image.fromarray(np.pad(picture, ((CAPTION_HEIGHT, 0), (0, 0), (0, 0))))
-        text = f"{self.caption}\nstep {self.steps}, return {self.earned:.1f}"
-        ImageDraw.Draw(frame).multiline_text((5, 2), text, fill="white", spacing=2)
+        lines = wrap(self.caption, max(20, int(picture.shape[1] / LETTER_WIDTH)), max_lines=4, placeholder=" ...")
+        lines.append(f"step {self.steps}, return {self.earned:.1f}")
+        frame = Image.fromarray(np.pad(picture, ((LINE_HEIGHT * len(lines), 0), (0, 0), (0, 0))))
+        ImageDraw.Draw(frame).multiline_text((5, 2), "\n".join(lines), fill="white", spacing=2)
         self.frames.append(np.asarray(frame))
         self._filmed_step = self.steps
 

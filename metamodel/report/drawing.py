@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
@@ -17,6 +18,7 @@ Results = Mapping[str, Any]
 WIDE, HALF = 10.0, 4.9  # inches: the page's column, and one of two figures side by side
 INK, GREY, SHADE = "#1a1a1a", "#8a8a8a", "#e1ebf4"
 BLUE, GREEN, RED, PURPLE = "#0072b2", "#009e73", "#d55e00", "#cc79a7"  # Okabe and Ito's, safe for colour blindness
+COLOURS = (RED, BLUE, GREEN, PURPLE, "#e69f00", "#56b4e9", GREY)  # of variants or runs
 ORACLE: dict[str, Any] = {"color": INK, "linewidth": 1.2}
 RANDOM: dict[str, Any] = {"color": GREY, "linewidth": 1.2, "linestyle": ":"}
 
@@ -56,29 +58,33 @@ def floats(values: Sequence[Any]) -> np.ndarray:
     return np.where(np.isfinite(array), array, np.nan)
 
 
-def panels(width: float, height: float, columns: int = 1, rows: int = 1, polar: bool = False) -> tuple[Figure, list]:
-    figure = Figure((width, height))
-    figure.set_layout_engine("none" if polar else "constrained")
-    if polar:  # the automatic layout pushes the titles of round panels off the figure
-        figure.subplots_adjust(left=0.04, right=0.96, bottom=0.19, top=0.89, wspace=0.15)
-    axes = list(figure.subplots(rows, columns, squeeze=False, subplot_kw={"polar": polar}).flat)
+def panels(
+    width: float, height: float, columns: int = 1, rows: int = 1, heights: Sequence[float] | None = None, **shared: Any
+) -> tuple[Figure, list]:
+    """`heights` are the rows' shares, and `shared` is matplotlib's `sharex` and `sharey`."""
+    figure = Figure((width, height), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, height_ratios=heights, **shared).flat)
     for ax in axes:
         ax.tick_params(labelsize=9, length=0)
         ax.grid(color="#000000", alpha=0.08)
         ax.set_axisbelow(True)
         ax.spines[:].set_color("#b5b5b5")
-        ax.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-        if not polar:
-            ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-            ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[["top", "right"]].set_visible(False)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     return figure, axes
+
+
+def shade(ax: Axes, low: float, high: float) -> None:
+    """A training range. The thick edge keeps a range of one value visible."""
+    ax.axvspan(low, high, color=SHADE, linewidth=14 if low == high else 0, zorder=0, label="training range")
 
 
 def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
     """Users name families and parameters, so neither `$` nor TeX may mean anything here."""
     plain: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 10}
     # A fixed height spares matplotlib from measuring the whole panel to place the title.
-    ax.set_title(title, fontweight="bold", y=1.0, pad=24 if ax.name == "polar" else 6, **plain)
+    ax.set_title(title, fontweight="bold", y=1.0, pad=6, **plain)
     ax.set_xlabel(x, **plain)
     ax.set_ylabel(y, **plain)
 
@@ -91,18 +97,24 @@ def dots(ax: Axes, x: Any, y: Any, look: Look, joined: bool = False) -> None:
         line.set(markersize=5.5, markeredgecolor="white", markeredgewidth=0.5, linestyle="-" if joined else "")
 
 
-def log_y(ax: Axes) -> None:
-    """A log scale around what is already drawn, if any of it is above zero."""
-    values = np.concatenate([[], *(floats(np.ravel(line.get_ydata()).tolist()) for line in ax.lines)])
+def log_y(*axes: Axes, ticks: int = 8) -> None:
+    """A log scale around what is already drawn, if any of it is above zero. Several panels must share their y axis."""
+    values = np.concatenate([[], *(floats(np.ravel(line.get_ydata()).tolist()) for ax in axes for line in ax.lines)])
     if not (values := values[values > 0]).size:
         return
     margin = max(1.5, (values.max() / values.min()) ** 0.08)
     low, high = values.min() / margin, values.max() * margin
-    ax.set_ylim(low, high)
-    ax.set_yscale("log", nonpositive="mask")
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=8))
-    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    ax.yaxis.set_minor_locator(NullLocator())
+    axes[0].set_ylim(low, high)
+    axes[0].set_yscale("log", nonpositive="mask")
+    log_ticks(axes[0].yaxis, low, high, ticks)
+
+
+def log_ticks(axis: Axis, low: float, high: float, most: int = 6) -> None:
+    decades = np.log10(high / low)
+    subs = (1, 2, 5) if 3 * decades < most - 1 else (1, 3) if 2 * decades < most else (1,)
+    axis.set_major_locator(LogLocator(subs=subs, numticks=most) if decades > 0.6 else MaxNLocator(4, steps=[1, 2, 5]))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(NullLocator())
 
 
 def legend(figure: Figure, columns: int) -> None:

@@ -19,7 +19,7 @@ from .drawing import (
     looks,
     panels,
 )
-from .extrapolation import shade_training, task_axis
+from .task_axis import shade_training, task_axis
 
 TRAINING = Look("training tasks", GREY, "P")
 ROLLOUT_COLUMNS = 4
@@ -30,8 +30,8 @@ def task_space_figure(results: Results) -> Figure | None:
     if results["model_free"]:
         return None
     shown = {"train": TRAINING} | looks([name for name, some in results["tasks"].items() if "coordinates" in some])
-    points = {name: floats(results["tasks"][name]["coordinates"]) for name in shown}
-    axis, size = task_axis(results) if results["rows"] else None, points["train"].shape[1]
+    axis, size = task_axis(results) if results["rows"] else None, len(results["tasks"]["train"]["coordinates"][0])
+    points = {name: floats([x or [None] * size for x in results["tasks"][name]["coordinates"]]) for name in shown}
     figure, axes = panels(WIDE, 3.8, columns=2 if axis else 1)
 
     for height, (name, look) in enumerate(shown.items()):
@@ -135,7 +135,7 @@ def warning_figure(results: Results) -> Figure | None:
     for place, name in enumerate(names):
         scores = floats(results["tasks"][name]["novelty_score"])
         dots(ax, place + np.linspace(-0.2, 0.2, len(scores)), scores, looks(names)[name]._replace(label="_"))
-        ticks.append(f"{name}\n{(scores > 1).sum()} of {len(scores)} warned")
+        ticks.append(f"{name}\n{(scores > 1).sum()} of {np.isfinite(scores).sum()} warned")
     ax.axhline(1, color=INK, linewidth=1, linestyle="--", label="it warns above this line")
     ax.set(xticks=range(len(names)), xticklabels=ticks, xlim=(-0.5, len(names) - 0.5))
     ax.grid(False, axis="x")

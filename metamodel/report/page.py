@@ -1,4 +1,4 @@
-"""A run as one HTML page that needs no other file and no network."""
+"""A run or a sweep as one HTML page that needs no other file and no network."""
 
 import traceback
 from collections.abc import Callable, Mapping
@@ -10,11 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ..config import Config
 from ..config_files import overlay, read_table
 from ..errors import MetamodelError
+from ..eval.sweep import Sweep
 from ..progress import Progress
+from ..run.sweeping import SWEEP_FILE, failures, read_sweep
 from ..storage import read_json, read_metrics, sole_writer, write_text
 from .curves import Metrics, learning_figure
-from .drawing import Results, data_uri
-from .extrapolation import extrapolation_figure, task_axis
+from .drawing import Results
+from .exports import as_csv
+from .files import write_figures, write_tables
 from .model_plots import (
     behaviour_figure,
     context_figure,
@@ -26,7 +29,18 @@ from .model_plots import (
 from .prediction_plots import errors_figure, paths_figure
 from .prediction_tables import column_sheet, horizon_sheet, title
 from .return_plots import few_shot_figure, returns_figure, shown_rows
-from .tables import controls_sheet, model_sheet, number, ranges_text, representation_sheet, returns_sheet, unsolved_note
+from .sweep_plots import sweep_figures
+from .sweep_tables import RULE, baseline_text, full_sheet, sweep_sheet, verdicts
+from .tables import (
+    controls_sheet,
+    model_sheet,
+    number,
+    played,
+    ranges_text,
+    representation_sheet,
+    returns_sheet,
+    unsolved_note,
+)
 
 REPORT_FILE = "report.html"
 
@@ -35,31 +49,54 @@ def write_report(folder: Path) -> Path:
     results, metrics = read_json(folder / "results.json"), read_metrics(folder / "metrics.jsonl")
     config = folder / "config.toml"
     settings = overlay(Config(), read_table(config) if config.exists() else {})
+    sweep = read_sweep(folder)
+    sheets = {
+        "returns": returns_sheet(results),
+        "controls": controls_sheet(results),
+        "model": model_sheet(results),
+        "representation": representation_sheet(results),
+    }
+    predictions = [
+        (title(name), scores, column_sheet(name, scores), horizon_sheet(name, scores))
+        for name, scores in results["predictions"].items()
+    ]
+    for place, (*_, by_column, by_horizon) in enumerate(predictions, start=1):
+        sheets |= {f"columns_{place}": by_column, f"horizons_{place}": by_horizon}
+    write_tables(folder, sheets)
     return write_page(
         folder,
         "run",
         name=results["env"] or folder.resolve().name,
         results=results,
         headline=shown_rows(results) if results["rows"] else {},
-        axis=task_axis(results) if results["rows"] else None,
-        returns=returns_sheet(results),
-        controls=controls_sheet(results),
-        model=model_sheet(results),
-        representation=representation_sheet(results),
-        predictions=[
-            (title(name), scores, column_sheet(name, scores), horizon_sheet(name, scores))
-            for name, scores in results["predictions"].items()
-        ],
-        images=_images(results, metrics),
+        predictions=predictions,
+        images=_images(folder, results, metrics, sweep),
         facts=_facts(results, metrics, settings),
         config=config.read_text(encoding="utf-8") if config.exists() else "",
         number=number,
+        played=played,
         unsolved=unsolved_note(results["rows"]),
+        **sheets,
+        **_sweep_section(folder, sweep) if sweep else {"sweep": None},
     )
 
 
+def write_sweep_report(folder: Path) -> Path:
+    sweep = read_json(folder / SWEEP_FILE, "a sweep")
+    section = _sweep_section(folder, sweep)
+    write_tables(folder, {"sweep": (sheet := sweep_sheet(sweep))})
+    return write_page(folder, "sweep", sheet=sheet, images=write_figures(folder, sweep_figures(sweep)), **section)
+
+
+def _sweep_section(folder: Path, sweep: Sweep) -> dict[str, Any]:
+    """Writes `sweep.csv`, and returns what a page says of the sweep."""
+    write_text(folder / "sweep.csv", as_csv(full_sheet(sweep)))
+    said = {"verdicts": verdicts(sweep), "failures": failures(sweep), "baseline": baseline_text(sweep), "rule": RULE}
+    return {"sweep": sweep, **said}
+
+
 def report_on(folder: Path, write: Callable[[Path], Path] = write_report) -> Path:
-    """Writes the page of a finished run or study. Any failure is one line that says the results are safe."""
+    """Writes the page of a finished run, sweep or study. Any failure is one line that says the results are safe."""
     with sole_writer(folder):
         try:
             return write(folder)
@@ -79,9 +116,9 @@ def write_page(folder: Path, template: str, **values: Any) -> Path:
     return folder / REPORT_FILE
 
 
-def _images(results: Results, metrics: Metrics) -> dict[str, str]:
+def _images(folder: Path, results: Results, metrics: Metrics, sweep: Sweep | None) -> dict[str, str]:
     figures = {
-        "extrapolation": extrapolation_figure(results),
+        **(sweep_figures(sweep) if sweep else {}),
         "returns": returns_figure(results),
         "few_shot": few_shot_figure(results),
         "rollouts": rollout_figure(results),
@@ -94,7 +131,7 @@ def _images(results: Results, metrics: Metrics) -> dict[str, str]:
     }
     for place, scores in enumerate(results["predictions"].values(), start=1):
         figures |= {f"paths_{place}": paths_figure(scores), f"errors_{place}": errors_figure(scores)}
-    return {name: data_uri(figure) for name, figure in figures.items() if figure}
+    return write_figures(folder, figures)
 
 
 def _facts(results: Results, metrics: Metrics, settings: Config) -> Mapping[str, str]:

@@ -18,7 +18,12 @@ class Estimate(NamedTuple):
 
 
 def mean_over_seeds(values: Sequence[float] | np.ndarray) -> Estimate:
-    """Student's t interval. A bootstrap of three seeds would be far too narrow."""
+    """A bootstrap of three seeds would be far too narrow."""
+    return mean_interval(values)
+
+
+def mean_interval(values: Sequence[float] | np.ndarray) -> Estimate:
+    """By Student's t."""
     mean = float(np.mean(values))
     if len(values) < 2:
         return Estimate(mean)

@@ -3,9 +3,7 @@
 import re
 from pathlib import Path
 
-from ..storage import replacing, write_text
-from .drawing import data_uri
-from .exports import FORMATS
+from .files import write_figures, write_tables
 from .page import write_page
 from .study_cells import by_family, read_groups, read_study_file
 from .study_plots import curves_figure, intervals_figure, learning_figure
@@ -17,22 +15,10 @@ FIGURES = {"returns": intervals_figure, "extrapolation": curves_figure, "learnin
 def write_study_report(folder: Path) -> Path:
     groups = read_groups(folder)
     sheets = {name: make(groups) for name, make in SHEETS.items()}
-    for part in ("tables", "figures"):
-        (folder / part).mkdir(exist_ok=True)
-    for name, sheet in sheets.items():
-        for suffix, export in FORMATS.items():
-            if sheet.rows:
-                write_text(folder / "tables" / f"{name}.{suffix}", export(sheet))
-            else:
-                (folder / "tables" / f"{name}.{suffix}").unlink(missing_ok=True)
-
-    families, images = {}, {}
-    for family, some in by_family([group for group in groups if group.results]).items():
-        stem = families[family] = re.sub(r"\W+", "_", family).strip("_")
-        for kind, draw in FIGURES.items():
-            if figure := draw(some):
-                images[f"{stem}-{kind}"] = data_uri(figure)
-                with replacing(folder / "figures" / f"{stem}-{kind}.pdf") as partial:
-                    figure.savefig(partial, metadata={"CreationDate": None})
+    write_tables(folder, sheets)
+    finished = by_family([group for group in groups if group.results])
+    families = {family: re.sub(r"\W+", "_", family).strip("_") for family in finished}
+    figures = {f"{families[x]}-{kind}": draw(some) for x, some in finished.items() for kind, draw in FIGURES.items()}
+    images = write_figures(folder, figures)
     title, presets = read_study_file(folder)["title"], sorted({g.cells[0]["preset"] for g in groups})
     return write_page(folder, "study", title=title, presets=presets, sheets=sheets, families=families, images=images)

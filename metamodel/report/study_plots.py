@@ -7,12 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .drawing import BLUE, GREEN, GREY, INK, ORACLE, PURPLE, RED, WIDE, label, legend, looks, panels
-from .extrapolation import Intervals, TaskAxis, shade_training
+from .drawing import COLOURS, INK, ORACLE, WIDE, label, legend, looks, panels
 from .statistics import mean_over_seeds
 from .study_cells import Group
+from .task_axis import Intervals, TaskAxis, shade_training
 
-COLOURS = (RED, BLUE, GREEN, PURPLE, "#e69f00", "#56b4e9", GREY)
 BINS = 4  # for each set of tasks, where they lie at a distance and not along one parameter
 
 
@@ -42,7 +41,7 @@ def curves_figure(groups: list[Group]) -> Figure | None:
     groups = [group for group in groups if group.same_tasks(groups[0]).any()]
     if "task_ood" not in groups[0].conditions:
         return None
-    axis = TaskAxis(**groups[0].results[0]["axis"])._replace(polar=False)
+    axis = TaskAxis(**groups[0].results[0]["axis"])
     figure, (ax,) = panels(WIDE, 3.8 + 0.1 * len(groups))
     for condition in list(axis.places)[1:]:
         tasks = "iid" if condition == "behavior_ood" else condition

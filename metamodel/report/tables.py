@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 CONTROLS = ("no_context_return", "wrong_context_return", "context_gain", "context_gain_se", "gap_closed")
 CONTROLS_NOTE = (
-    "The default planner in the same tasks and from the same starts, given no context or another task's. Gain: return "
+    "The same agent in the same tasks and from the same starts, given no context or another task's. Gain: return "
     "less the return with no context. Gap closed: the gain over what the oracle would gain, where that is measurable."
 )
 
@@ -24,7 +24,7 @@ def returns_sheet(results: Mapping[str, Any]) -> Sheet:
         [
             row["condition"],
             row["planner"] + " *" * row["default"],
-            str(len(row["task_returns"])),
+            str(played(row)),
             *(number(row[key], ".1f") for key in ("return", "promised_return", "oracle_return", "random_return")),
             number(row["normalised_score"], ".2f"),
             number(row["real_steps"], ".0f"),
@@ -35,6 +35,10 @@ def returns_sheet(results: Mapping[str, Any]) -> Sheet:
     note += " Each row's figures are means over its own tasks, so compare rows with as many."
     note += " Promised: what the model expected of the policy, which is far more where that exploits its errors."
     note += " Real steps: taken in the task beforehand."
+    if bare := dict.fromkeys(row["condition"] for row in results["rows"] if row["oracle_return"] is None):
+        note += f" No oracle was trained for the tasks of {', '.join(bare)}, so those have no score."
+    if any(None in row["task_returns"] for row in results["rows"]):
+        note += " Tasks that failed are left out; log.txt names them."
     if few_shot := [row for row in results["rows"] if row["condition"].startswith("few_shot")]:
         note += f" few_shot_K: the first {len(few_shot[0]['task_returns'])} of the {few_shot[0]['tasks']} tasks,"
         note += " with no context given, after K episodes of its own."
@@ -44,9 +48,15 @@ def returns_sheet(results: Mapping[str, Any]) -> Sheet:
     return Sheet(f"Returns: {results['env']}, seed {results['seed']}", headers, 2, rows, note.lstrip())
 
 
+def played(row: Mapping[str, Any]) -> int:
+    """How many of its tasks did not fail."""
+    return sum(earned is not None for earned in row["task_returns"])
+
+
 def unsolved_note(rows: Iterable[Mapping[str, Any]]) -> str:
     """Why some of these rows have no score; empty if all have one."""
-    if names := dict.fromkeys(row["condition"] for row in rows if row["normalised_score"] is None):
+    unscored = (row for row in rows if row["normalised_score"] is None and row["oracle_return"] is not None)
+    if names := dict.fromkeys(row["condition"] for row in unscored):
         return (
             f"No score in {', '.join(names)}: the oracle is not measurably better than random actions there, "
             "so the collector did not solve the task."
@@ -56,16 +66,20 @@ def unsolved_note(rows: Iterable[Mapping[str, Any]]) -> str:
 
 def controls_sheet(results: Mapping[str, Any]) -> Sheet:
     given = [row for row in results["rows"] if "context_gain" in row and not row["condition"].startswith("few_shot")]
+    is_shared = any(not row["default"] for row in given)  # with a user's agent
+    titles = [row["condition"] + f" ({row['planner']})" * is_shared for row in given]
     rows = [
         [
-            row["condition"],
+            title,
             *(number(row[key], ".1f") for key in ("return", "no_context_return", "wrong_context_return")),
             f"{row['context_gain']:.1f} ± {row['context_gain_se']:.1f}",
             number(row["gap_closed"], ".2f"),
         ]
-        for row in given
+        for title, row in zip(titles, given, strict=True)
     ]
-    verdicts = {row["condition"]: verdict(row["context_gain"], 2 * row["context_gain_se"]) for row in given}
+    verdicts = {
+        x: verdict(row["context_gain"], 2 * row["context_gain_se"]) for x, row in zip(titles, given, strict=True)
+    }
     said = [
         f"In {', '.join(names)}, the context {effect}."
         for effect in dict.fromkeys(verdicts.values())

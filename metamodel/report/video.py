@@ -12,7 +12,8 @@ from ..collect.collector import complete
 from ..collect.dataset import Dataset
 from ..collect.simulators import Simulators
 from ..config import Config, Planner, check_planners
-from ..envs.tasks import distance_from_training
+from ..envs.family import flattened
+from ..envs.tasks import distance_from_training, task_text
 from ..errors import MetamodelError
 from ..eval.agents import prepared, side_by_side
 from ..eval.protocol import conditions_of, trials
@@ -20,32 +21,32 @@ from ..eval.trials import as_states, play
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained, load_trained
 from ..progress import Progress
+from ..run.evaluating import dataset_to_test
 from ..run.resources import Resources
-from ..run.sources import open_dataset
 from .camera import Camera, mujoco_model
 from .gl import start_gl, users_backend
 
 
-def film(run: Path, out: Path, config: Config, planner: Planner | None) -> list[Path]:
-    """One GIF a condition, in `out`. Whatever stops it from drawing is reported before the long work."""
-    model = replace(load_trained(run), config=config)
+def film(run: Path, out: Path, config: Config, planner: Planner | None) -> dict[Path, str]:
+    """One GIF a condition, in `out`, each with its task. Whatever stops it from drawing is reported first."""
+    model = replace(trained := load_trained(run), config=config)
     check_planners(config, [planner or model.default_planner])
     if gl_is_chosen := bool(users_backend()):
         start_gl()  # first, because importing MuJoCo under a broken setting ends in a traceback
-    if (dataset := open_dataset(config)) is None:
+    if (dataset := dataset_to_test(trained, config)) is None:
         raise MetamodelError(f"{run} was trained without --env, so there is no environment to film")
     _test_shot(dataset.benchmark, gl_is_chosen)
     out.mkdir(parents=True, exist_ok=True)
 
-    planner, progress = planner or model.default_planner, Progress()
+    planner, progress, tasks = planner or model.default_planner, Progress(), {}
     paths = {name: out / f"{name}-{planner}.gif" for name in conditions_of(dataset) if name != "behavior_ood"}
     with Resources().open(config) as workers:
         complete(dataset, workers, progress)
         with progress.stage("filming", len(paths)) as advance:
             for condition, path in paths.items():
-                _film_episode(model, dataset, condition, planner, path)
+                tasks[path] = _film_episode(model, dataset, condition, planner, path)
                 advance(1)
-    return list(paths.values())
+    return tasks
 
 
 def _test_shot(benchmark: Benchmark, gl_is_started: bool) -> None:
@@ -60,8 +61,8 @@ def _test_shot(benchmark: Benchmark, gl_is_started: bool) -> None:
 
 
 @torch.no_grad()
-def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Planner, path: Path) -> None:
-    """The task, its context and its start state are those of the evaluation."""
+def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Planner, path: Path) -> str:
+    """The task, its context and its start state are those of the evaluation. Returns the task, in words."""
     trial, family = trials(dataset, condition, model.config.seed)[0], dataset.benchmark.family
     # The middle task by distance from training, so that the film shows neither the easiest nor the hardest.
     chosen = np.argsort(distance_from_training(family, dataset.benchmark.split, trial.tasks))[len(trial.tasks) // 2]
@@ -72,12 +73,12 @@ def _film_episode(model: Trained, dataset: Dataset, condition: str, planner: Pla
     else:
         agent = model.backbone.agent([context])
 
-    task = family.unpack(trial.tasks[chosen])
-    values = [f"{name} {value.item():.2f}" for name, value in task.items() if value.size == 1]
+    task, name = family.unpack(trial.tasks[chosen]), task_text(family, trial.tasks[chosen])
     place = "in range" if condition == "iid" else "out of range"
-    caption = f"{planner}, {place}: {', '.join(values[:2]) or f'task {trial.numbers[chosen]}'}"
+    caption = f"{planner}, {place}: {name}"
     simulators = Simulators(family, trial.tasks[[chosen]])
-    with closing(Camera(family.make_rendering(task), caption)) as camera:
+    with closing(Camera(flattened(family.make_rendering(task)), caption)) as camera:
         simulators.envs[0].env = camera
         play(agent, simulators, [trial.seeds(0)[chosen]])
         camera.save(path)
+    return name

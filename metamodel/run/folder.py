@@ -17,8 +17,8 @@ from ..progress import Progress
 from ..storage import Tensors, read_metrics, read_tensors, sole_writer, write_metrics, write_tensors, write_text
 from ..train.rounds import Checkpoint, History
 from ..train.stages import DEPENDS_ON, stage_key
-from .tensorboard import Curves
 
+Listener = Callable[[str, dict[str, Any]], object]  # (stage, metrics)
 METRICS_FILE = "metrics.jsonl"
 IDENTITY = ("env", "data", "start", "split", "method", "model_free", "quality", "preset", "seed")  # asked for or not
 
@@ -33,18 +33,8 @@ class Run:
             stage: list(some) for stage, some in groupby(read_metrics(folder / METRICS_FILE), itemgetter("stage"))
         }
         self._chores: list[Callable[[], None]] = []
-        self._curves: Curves | None = None
-
-    @contextmanager
-    def charting(self) -> Iterator[None]:
-        """Write the curves for TensorBoard too, starting with those that are stored."""
-        self._curves = Curves(self.folder / "tensorboard")
-        try:
-            for stage, history in self._metrics.items():
-                self._curves.extend(stage, history)
-            yield
-        finally:
-            self._curves.writer.close()
+        self.listeners: list[Listener] = []
+        """Each is passed every new line of the metrics."""
 
     @contextmanager
     def tending(self, chore: Callable[[], None]) -> Iterator[None]:
@@ -67,11 +57,12 @@ class Run:
 
     def set_metrics(self, stage: str, history: History) -> None:
         """The whole file is rewritten, so a resumed run leaves no line twice."""
-        self._metrics[stage] = history
+        known, self._metrics[stage] = len(self._metrics.get(stage, ())), list(history)
         entries = ({"stage": name, **entry} for name, some in self._metrics.items() for entry in some)
         write_metrics(self.folder / METRICS_FILE, entries)
-        if self._curves:
-            self._curves.extend(stage, history)
+        for entry in history[known:]:
+            for listener in self.listeners:
+                listener(stage, dict(entry))
 
     def finish(self) -> None:
         if self.unfinished.exists():
@@ -103,7 +94,9 @@ def open_run(folder: Path, config: Config, quiet: bool = False, stages: Path | N
     """Start a run in `folder`, or take up the one there if its config is the same."""
     if folder.is_dir() and not (folder / "config.toml").exists():
         others = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
-        if clash := {"model.safetensors", "results.json", METRICS_FILE, "report.html", "unfinished"} & {*others}:
+        if clash := {"model.safetensors", "results.json", METRICS_FILE, "report.html", "sweep.json", "unfinished"} & {
+            *others
+        }:
             raise MetamodelError(f"{folder} holds {min(clash)} but no config.toml; choose another --out")
     with sole_writer(folder):
         if not (folder / "config.toml").exists():

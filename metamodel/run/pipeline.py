@@ -1,7 +1,6 @@
 """The main job, from nothing to results. Every stage takes up where an interrupted run left it."""
 
 import warnings
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +8,13 @@ from pathlib import Path
 import torch
 
 from ..collect.collector import complete
-from ..collect.dataset import Dataset
-from ..config import Config, Planner, check_planners
+from ..config import Config
 from ..data.clock import check_time_step
 from ..data.doubts import ReadingWarning, noting_doubts, summary
 from ..data.history import Layout
 from ..errors import MetamodelError
-from ..eval.protocol import evaluate, task_set
-from ..eval.results import Results, assemble, merge_rows
+from ..eval.protocol import evaluate
+from ..eval.results import Results, assemble
 from ..meta_model import MODEL_FILE
 from ..methods.model_free import load_trained
 from ..methods.registry import find_objective
@@ -31,7 +29,8 @@ from .resources import Resources
 from .sizing import sized_for
 from .sources import InMemory, open_dataset, own_logs, read_new
 from .start import check_fits, load_model, starting_model
-from .tensorboard import require_tensorboard
+from .sweeping import small_sweep
+from .tensorboard import charting, require_tensorboard
 from .training import trained
 from .verdict import NO_VERDICT, predictions
 
@@ -68,8 +67,9 @@ def train(
     with (
         resources.open(config) as workers,
         open_run(folder, config, resources.quiet, resources.stages) as run,
-        run.charting() if resources.tensorboard else nullcontext(),
+        charting(run) if resources.tensorboard else nullcontext(),
     ):
+        run.listeners += [resources.callback] if resources.callback else []
         if (folder / RESULTS_FILE).exists():
             load_trained(folder)  # a damaged model must not pass for a finished run
             run.finish()  # in case it was stopped just after writing its results
@@ -86,6 +86,7 @@ def train(
         model = load_trained(folder)
         if dataset:
             results = assemble(model, dataset, evaluate(run, model, dataset, workers, config.evaluation.planners))
+            small_sweep(run, model, dataset.benchmark, workers)
         else:
             verdict = run.restore("verdict")[1] or NO_VERDICT
             results = assemble(model, None, verdict["records"]) | {"predictions": verdict["predictions"]}
@@ -108,8 +109,8 @@ def evaluate_on_logs(folder: Path, out: Path, config: Config, data: Path, allow_
     logs = layout.logs(logs)
     if model.world.domain.has_rewards and not logs.has_rewards:  # to a context, NaN is a reward that is not known
         logs.data.reward.fill_(torch.nan)
+    recorded = stored_config(folder) if in_place else replace(config, columns=model.config.columns)
     model = replace(model, config=replace(config, columns=columns))
-    recorded = stored_config(folder) if in_place else replace(config, columns=stored_config(folder).columns)
     with Resources().open(config), open_run(out, recorded) as run:
         _say_what_was_read(run, what_was_read, doubts, quiet=False)
         scores = predictions(run, model, dict(zip(names, logs.tasks(), strict=True))) | {"warnings": doubts}
@@ -117,42 +118,6 @@ def evaluate_on_logs(folder: Path, out: Path, config: Config, data: Path, allow_
         results["predictions"] = results["predictions"] | {str(data): scores}
         write_json(out / RESULTS_FILE, results)
     return scores
-
-
-def reevaluate(folder: Path, out: Path, config: Config, planners: Sequence[Planner], resources: Resources) -> Results:
-    """Score the model in `folder` under `config`. Rows in `out` for other planners are kept."""
-    model, dataset = replace(load_trained(folder), config=config), open_dataset(config)
-    check_planners(config, planners)
-    if dataset is None:
-        raise MetamodelError(
-            f"{folder} was trained without --env, so there is no environment to evaluate it in; give logs as --data"
-        )
-    check_memory(config, *dataset.sizes, learns=False)
-    in_place = out.resolve() == folder.resolve()
-    if in_place and not (folder / RESULTS_FILE).exists():
-        raise MetamodelError(f"{folder} is not finished: run its train command again, or give --out")
-    recorded = replace(stored_config(folder), data=config.data) if in_place else config
-    if config.evaluation.episodes > stored_config(folder).evaluation.episodes and model.default_planner not in planners:
-        raise MetamodelError(
-            f"--episodes are played by the default planner, {model.default_planner}; do not leave it out"
-        )
-    with resources.open(config) as workers, open_run(out, recorded, resources.quiet) as run:
-        complete(dataset, workers, run.progress)
-        _check_same_oracles(out, dataset)
-        results = assemble(model, dataset, evaluate(run, model, dataset, workers, planners))
-        if (out / RESULTS_FILE).exists():
-            results = merge_rows(read_json(out / RESULTS_FILE), results)
-        write_json(out / RESULTS_FILE, results)
-        run.finish()
-    return results
-
-
-def _check_same_oracles(folder: Path, dataset: Dataset) -> None:
-    """Rows from two datasets must not be mixed."""
-    rows = read_json(folder / RESULTS_FILE)["rows"] if (folder / RESULTS_FILE).exists() else []
-    for tasks, oracle in {(row["tasks"], tuple(row["task_oracle_returns"])) for row in rows}:
-        if tuple(dataset.policies(task_set(tasks))["oracle"][: len(oracle)].tolist()) != oracle:
-            raise MetamodelError(f"the results in {folder} are from other data than is here now; give another --out")
 
 
 def _say_what_was_read(run: Run, what: str, doubts: list[str], quiet: bool) -> None:

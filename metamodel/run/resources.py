@@ -10,6 +10,7 @@ import torch
 from ..config import Config
 from ..envs.registry import named_modules
 from ..workers import Workers, open_workers
+from .folder import Listener
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,11 @@ class Resources:
     stages: Path | None = None
     """Where runs share their finished stages of learning."""
     tensorboard: bool = False
+    callback: Listener | None = None
 
     @contextmanager
-    def open(self, *configs: Config) -> Iterator[Workers]:
-        modules = {module for config in configs for module in named_modules(config.env, config.method)}
+    def open(self, *configs: Config, agent: str | None = None) -> Iterator[Workers]:
+        modules = {module for config in configs for module in named_modules(config.env, config.method, agent or "")}
         threads = torch.get_num_threads()
         torch.set_num_threads(configs[0].threads)
         try:

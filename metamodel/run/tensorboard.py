@@ -1,10 +1,13 @@
 """A run's learning curves as TensorBoard's event files."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
+from typing import Any
 
 from ..errors import MetamodelError
-from ..train.rounds import History
+from ..storage import read_metrics
+from .folder import METRICS_FILE, Run
 
 
 def require_tensorboard() -> None:
@@ -12,19 +15,21 @@ def require_tensorboard() -> None:
         raise MetamodelError("--tensorboard needs TensorBoard: pip install 'tensorboard>=2.16'")
 
 
-class Curves:
-    def __init__(self, folder: Path) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+@contextmanager
+def charting(run: Run) -> Iterator[None]:
+    """Write the run's curves for TensorBoard too, starting with those that are stored."""
+    from torch.utils.tensorboard import SummaryWriter
 
-        for earlier in folder.glob("events.out.tfevents.*"):  # a resumed run hands over its whole history again
-            earlier.unlink()
-        self.writer = SummaryWriter(str(folder))
-        self.written: dict[str, int] = {}
+    for earlier in (run.folder / "tensorboard").glob("events.out.tfevents.*"):
+        earlier.unlink()
+    with SummaryWriter(str(run.folder / "tensorboard")) as writer:
 
-    def extend(self, stage: str, history: History) -> None:
-        for entry in history[self.written.get(stage, 0) :]:
-            for name, value in entry.items():
-                if "step" in entry and name not in ("step", "stage"):
-                    self.writer.add_scalar(f"{stage}/{name}", value, entry["step"])
-        self.written[stage] = max(len(history), self.written.get(stage, 0))
-        self.writer.flush()
+        def chart(stage: str, metrics: Mapping[str, Any]) -> None:
+            for name in metrics.keys() - {"step", "stage"} if "step" in metrics else ():
+                writer.add_scalar(f"{stage}/{name}", metrics[name], metrics["step"])
+            writer.flush()
+
+        for entry in read_metrics(run.folder / METRICS_FILE):
+            chart(entry["stage"], entry)
+        run.listeners.append(chart)
+        yield

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..errors import MetamodelError
 from ..eval.results import Results
-from ..report.extrapolation import task_axis
 from ..report.study_cells import STUDY_FILE, read_study_file
 from ..report.tables import CONTROLS
+from ..report.task_axis import task_axis
 from ..run.pipeline import RESULTS_FILE
 from ..storage import read_json, write_json
 from .grid import Study
