@@ -15,7 +15,7 @@ from metamodel.collect.dataset import Dataset
 from metamodel.storage import read_json, write_json
 from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, jobs, plants, rates, robot, scratch, simulators, trained
+from . import adapting, ensemble, fitting, growth, jobs, plants, rates, rigs, robot, scratch, simulators, trained
 from .timing import Figures, Mean
 
 
@@ -26,6 +26,7 @@ def main(
     device: str = "cpu",
     out: Path | None = None,
     suffix: str = "",
+    rig_logs: Path | None = None,
 ) -> None:
     """Run the benchmarks.
 
@@ -36,6 +37,7 @@ def main(
         device: Where scoring, training and rates run.
         out: A JSON file to put the figures in, beside those of other benchmarks that it holds.
         suffix: Added to their names there, to keep those of several runs apart.
+        rig_logs: A folder with the public logs of real rigs. Without it, `rigs` is left out.
     """
     place = torch.device(device)
     of_a_run = [trained.planning, trained.precision, trained.lending, fitting.fitting]
@@ -48,6 +50,8 @@ def main(
         rates.rates: lambda: (metamodel.load(run, place),),
         **dict.fromkeys(of_a_run, partial(_open, run)),
     }
+    if rig_logs:
+        suite[rigs.rigs] = lambda: (rig_logs.resolve(),)
     if unknown := {*only} - {benchmark.__name__ for benchmark in suite}:
         raise SystemExit(f"error: no benchmark is named {min(unknown)}")
     for benchmark, arguments in suite.items():

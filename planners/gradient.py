@@ -94,7 +94,9 @@ class GradientMPC(Agent):
         for _ in range(LINEARISATIONS):
             model = self._linearised(obs, plan)
             for _ in range(self.settings.iterations):
-                plan = self._improved(model, plan, last)
+                before, plan = plan, self._improved(model, plan, last)
+                if (plan - before).abs().max() < NUDGE:
+                    break
             if (plan - model.centre).square().mean().sqrt() < FAR:
                 break
         if self.limits:
@@ -194,5 +196,8 @@ def _solve(curvature: Tensor, slope: Tensor, rows: Tensor, room: Tensor, prices:
     hessian, gradient, a, b, price = (x.numpy(force=True) for x in (curvature, slope, rows, room, prices))
     root = np.linalg.inv(np.linalg.cholesky(hessian))
     matrix = np.vstack([root @ a.T, np.diag(price**-0.5)])
-    multipliers = nnls(matrix, np.concatenate([root @ gradient, -b * price**0.5]), maxiter=20 * len(b))[0]
+    try:
+        multipliers = nnls(matrix, np.concatenate([root @ gradient, -b * price**0.5]), maxiter=20 * len(b))[0]
+    except (RuntimeError, ValueError):  # it did not converge: the plan stands, unless one of the scatter does better
+        return torch.zeros_like(slope)
     return torch.from_numpy(root.T @ (root @ (gradient - a.T @ multipliers))).to(slope)

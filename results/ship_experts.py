@@ -55,6 +55,8 @@ class Recipe:
     n_step: int = 3
     start_entropy: float = 0.0
     alive_bonus: float = 0.0
+    ends_at_fall: bool = True
+    """An episode ends when the robot falls, so that it learns no crawl."""
     ppo_steps: int = 0
     """Further steps of PPO, after SAC's."""
     told: tuple[int, ...] = ()
@@ -83,7 +85,7 @@ def train(family: Family, within: str, recipe: Recipe, start: Tensors) -> Iterat
     def advance(simulators: Simulators, features: torch.Tensor) -> tuple:
         obs, noise = torch.from_numpy(simulators.obs), torch.randn(len(features), size, generator=generator)
         step = simulators.step(net.act(obs, features, noise) if start or replay.added >= WARM_UP else uniform(obs))
-        fallen = step.terminated | torch.from_numpy(family.has_fallen(step.next_obs.numpy()))
+        fallen = step.terminated | torch.from_numpy(recipe.ends_at_fall & family.has_fallen(step.next_obs.numpy()))
         simulators.restart((fallen | step.truncated).numpy(), rng)
         return step._replace(reward=step.reward + recipe.alive_bonus, terminated=fallen)
 

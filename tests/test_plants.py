@@ -206,11 +206,57 @@ def test_a_limit_is_ridden_through_dead_time_with_a_steady_hand(model, reward):
     assert abs(np.diff(log["heater"][30:])).mean() < 0.18  # with all of the margin held firmly, over 0.3
 
 
-def test_a_model_with_very_wide_bands_does_not_flee_from_a_limit(model):
+def test_a_model_with_very_wide_bands_creeps_and_does_not_flee_from_a_limit(model):
     unsure = replace(model, world=deepcopy(model.world))
     unsure.world.band_scales[1:] *= 50
-    agent = unsure.agent(unsure.condition(**context()), reward=tracking, limits=LIMITS)
-    assert trial(agent, np.full(30, 46.0))[-8:].mean() == approx(46, abs=0.3)
+    agents = (each.agent(each.condition(**context()), reward=tracking, limits=LIMITS) for each in (model, unsure))
+    bold, shy = (trial(agent, np.full(30, 50.0)) for agent in agents)
+    assert shy[-1] > 42.5 and shy[12] < bold[12] - 2
+
+
+@pytest.mark.parametrize("rows", [0, 20])
+def test_a_limit_holds_on_an_unfamiliar_tank_with_little_or_no_context(model, rows):
+    dynamics = model.condition(**context(QUICK, rows)) if rows else None
+    agent, last = model.agent(dynamics, reward=tracking, limits=LIMITS), []
+
+    def control(temperature, ambient, goal):
+        if last:
+            agent.observe(*last, None, [temperature])
+        last[:] = [temperature], agent.act([temperature], goal=[goal], exogenous=[ambient])
+        return last[1][0]
+
+    with warnings.catch_warnings(action="ignore", category=metamodel.LimitWarning):
+        assert 50 < TANKS["run"](QUICK, control, np.full(70, 59.5))["true"].max() < 60
+
+
+def test_a_reward_with_no_slope_is_pursued(model):
+    agent = model.agent(model.condition(**context()), reward=lambda o, a, n: ((n - 52).abs() < 1).float().sum(-1))
+    assert trial(agent, np.zeros(50))[-15:] == approx(52, abs=1.3)
+
+
+def test_an_exported_policy_holds_its_limit_against_any_goal_and_bridges_a_missing_reading(tutorial):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(tutorial["folder"] / "controller.onnx")
+    memory = [np.tile([42.0, 12.0, 0.3], (session.get_inputs()[-1].shape[0], 1))]
+
+    def control(temperature, ambient, goal):
+        reading = np.nan if len(memory) % 10 == 0 else temperature
+        inputs = {"obs": [reading], "exogenous": [ambient], "goal": [goal], "past": memory[-1]}
+        action, past = session.run(None, {name: np.float32(value) for name, value in inputs.items()})
+        memory.append(past)
+        return action[0]
+
+    assert 54 < TANKS["run"](LATE, control, np.full(150, 80.0))["true"].max() < 60
+    assert np.isfinite(memory).all() and memory[10][-1, 0] == memory[10][-2, 0]
+
+
+def test_a_policy_that_oversteps_its_limit_in_the_model_is_not_exported(tutorial, tmp_path):
+    model = with_settings(tutorial["model"], dyna_updates=1)
+    agent = model.agent(model.condition(**context()), reward=lambda o, a, n: n.sum(-1), limits={0: (None, 30)})
+    with pytest.raises(MetamodelError, match="does not keep within the limits"):
+        agent.export(tmp_path / "controller.onnx")
+    assert not [*tmp_path.iterdir()]
 
 
 def test_a_sensor_that_freezes_for_a_while_costs_no_experience(model):
@@ -274,6 +320,9 @@ def test_an_agent_learns_a_unit_by_watching_and_goes_on_when_saved(model, tmp_pa
         (lambda m, a: a.act([42.0], goal=[50.0]), "exogenous inputs .* none were given"),
         (lambda m, a: a.act([42.0], exogenous=[12.0]), "names a goal"),
         (lambda m, a: a.act([42.0], goal=[np.nan], exogenous=[12.0]), "goal must be finite"),
+        (lambda m, a: a.act([42.0], goal=[44.0] * 5 + [58.0] * 9, exogenous=[12.0]), r"preview as \[steps, 1\]"),
+        (lambda m, a: m.agent(reward=tracking, limits={0: (np.ones(24), None)}), "each one number or None"),
+        (lambda m, a: m.condition(*np.broadcast_to(0.0, (4, 12_000_000, 1))), "at most .* rows, not 12,000,000"),
         (lambda m, a: a.observe([42.0], [0.5], None, [42.0]), "exogenous inputs .* none were given"),
         (lambda m, a: a.export("controller.onnx"), "has been given none"),
         (lambda m, a: m.agent(reward=tracking, limits={"pressure": (0, 1)}), "'pressure', which is not a column"),
@@ -300,8 +349,8 @@ def delayed(delay, gain=1.0, steps=1500):
     return {"obs": np.array(path[:-1]), "action": action[delay:], "next_obs": np.array(path[1:])}
 
 
-@pytest.mark.parametrize(("delay", "history"), [(0, 0), (3, 8)])
-def test_auto_sees_past_the_dead_time_and_no_further(tmp_path, delay, history):
+@pytest.mark.parametrize(("delay", "history"), [(0, 0), (3, 12)])
+def test_auto_takes_a_generous_history_where_any_is_needed(tmp_path, delay, history):
     run = Run(tmp_path, overlay(Config(), {"model": {"probe_updates": 250}}), quiet=True)
     assert choose_history(run, logs_from_arrays([delayed(delay, gain) for gain in (0.8, 1.2)])) == history
     assert f"history: {history} past steps" in (tmp_path / "log.txt").read_text()
@@ -314,6 +363,16 @@ def test_states_never_reach_across_episodes():
     assert states.obs[:, 0].tolist() == [1, 2, 3, 4, 6, 7, 8, 9]
     assert states.obs[4:6].tolist() == [[6, 5, -5, 5, -5], [7, 6, -6, 5, -5]]
     assert torch.equal(states.next_obs[4:-1], states.obs[5:])
+
+
+def test_the_first_move_has_its_cost_without_history(tmp_path):
+    brief = {"policy": {"updates": 8}, "tasks": {"validation_count": 2}, "quiet": True}
+    model = metamodel.train(tmp_path, data=[delayed(0)], model={"history": 0, "updates": 150, "width": 8}, **brief)
+
+    def gentle(obs, action, next_obs, last_action):
+        return (next_obs - 1000 * (action - last_action).square()).sum(-1)
+
+    assert model.agent(reward=gentle).act([-3.0]) == approx(-0.6, abs=0.2)  # that command holds it there
 
 
 def test_one_systems_logs_are_enough(tmp_path):

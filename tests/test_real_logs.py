@@ -67,7 +67,8 @@ def test_new_logs_are_scored_beside_the_baselines(dry_run, husky, tmp_path, caps
     runs = [rows.yaw_rate.to_numpy() for _, rows in ice.groupby("run")][1::2]
     unchanged = np.concatenate([(run[6:] - run[:-6])[::3] for run in runs])
     assert errors["no_change"] == pytest.approx(np.sqrt(np.mean(unchanged**2)), rel=1e-3)
-    assert errors["linear_ridge"] < errors["linear"] and errors.keys() >= {"model", "arx"}
+    assert errors["linear_ridge"] < errors["linear"]
+    assert errors["model"] < 1.05 * min(errors["arx"], errors["linear_ridge"])
     assert "On ice, " in " ".join(capsys.readouterr().out.split())
 
 

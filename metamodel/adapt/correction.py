@@ -5,6 +5,8 @@ that also refits the network's last layer. Each has ridges of several strengths.
 is about the least is kept, as the mean of its ridges that do so well.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -21,13 +23,20 @@ RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)  # with features of unit length
 Z_90 = 1.6449
 
 
-def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) -> tuple[Residual, Tensor]:
-    """For an ensemble in one task, and rows in time order. `linear` is the logs' linear model. Also returns the
-    held-out errors [rows, obs], in the standard deviations that the ensemble expects."""
+class Correction(NamedTuple):
+    residual: Residual
+    scores: Tensor  # [rows, obs] its held-out errors of one step, in the standard deviations that the ensemble expects
+    errors: Tensor  # [horizons] of its held-out free runs
+    judged: Transitions  # [folds, blocks, steps] which those went through
+
+
+def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) -> Correction:
+    """For an ensemble in one task, and rows in time order. `linear` is that of the logs."""
     domain, blocks = ensemble.domain, blocks_of(rows.size, FOLDS, ensemble.domain.layout).to(rows.obs.device)
     obs, action, next_obs = (x[blocks.flatten()][None, None] for x in (rows.obs, rows.action, rows.next_obs))
     x = domain.inputs(ensemble.mirrored(obs), action, ensemble.motors)
     predicted = ensemble.dynamics.output(hidden := ensemble.dynamics.features(x))[0]
+    hidden = hidden * ensemble.dynamics.net.last[0][:, None, None, :, 0].bool()  # none, if the linear model had won
     features, mean = regressors(x, hidden)[:, 0], predicted.mean[:, 0]  # [members, rows, dim]
     change = domain.target(ensemble.mirrored(next_obs - obs))[0]
     std = (predicted.log_variance.exp().mean(0) + predicted.epistemic)[0].sqrt()
@@ -47,9 +56,10 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) 
     form = (torch.arange(count, device=mean.device) + len(RIDGES) - 1) // len(RIDGES)
     shares = (form == 1).to(mean)
 
-    judged = rows.rows(blocks[:, :: -(-blocks.shape[1] // JUDGED_BLOCKS)].repeat(count, 1, 1))
+    judged = blocks[:, :: -(-blocks.shape[1] // JUDGED_BLOCKS)]
     each = weights[:, :, :FOLDS].flatten(1, 2), shares.repeat_interleave(FOLDS).view(1, -1, 1, 1)
-    errors = free_run_errors(ensemble._replace(residual=Residual(*each, std.new_zeros(()), std.new_zeros(()))), judged)
+    candidates = ensemble._replace(residual=Residual(*each, std.new_zeros(()), std.new_zeros(())))
+    errors = free_run_errors(candidates, rows.rows(judged.repeat(count, 1, 1)))
     errors = overall(errors.view(count, FOLDS, -1), 1)
     is_fit = runs_better(errors, errors[0]) | (form == 0)
     kept = is_fit & ~is_better(overall(errors[is_fit]).min(), overall(errors), rows.size)
@@ -63,7 +73,8 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) 
     # Each member leans to the fit without one fold (a jackknife), so they disagree where the context leaves W open.
     members = torch.arange(len(weights), device=weights.device)
     leaning = weights[members, members % FOLDS] - weights[:, members % FOLDS].mean(1)
-    return Residual(weights[:, FOLDS:] + (FOLDS - 1) ** 0.5 * leaning[:, None], *parts), scores
+    residual = Residual(weights[:, FOLDS:] + (FOLDS - 1) ** 0.5 * leaning[:, None], *parts)
+    return Correction(residual, scores, overall(errors[kept], 0), rows.rows(judged))
 
 
 def _ridges(features: Tensor, targets: Tensor, weight: Tensor) -> Tensor:

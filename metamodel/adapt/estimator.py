@@ -21,7 +21,7 @@ from ..model.task import NUDGE, TaskEstimate, TaskSpace, Thresholds
 from ..model.world import Ensemble, Fit, WorldModel, trust_of
 from ..planners.networks import Weights, in_float32
 from .correction import FEWEST_ROWS, fitted_residual
-from .held_out import is_better
+from .held_out import errors_of_no_change, free_run_errors, is_better, overall, runs_better
 
 FITTED_ROWS, CORRECTED_ROWS = 256, 6000  # a longer context is thinned to so many
 ITERATIONS = 10
@@ -120,10 +120,15 @@ class Estimator:
         rows = context.rows(stretch % -(-context.size // CORRECTED_ROWS) == 0)
         rows = self._seen_through(estimate.symmetry, rows)
         ensemble = self._ensemble(estimate.task[None], estimate.motors[None])
-        residual, scores = fitted_residual(ensemble, rows, self.linear)
+        residual, scores, errors, judged = fitted_residual(ensemble, rows, self.linear)
+        if self.world.domain.layout.history and estimate.task.any():  # z was fitted to single steps, and may drift
+            average = self.average_task.task
+            if is_better(overall(free_run_errors(self._ensemble(average[None]), judged), 0)[-1], errors[-1], rows.size):
+                return self.corrected(estimate._replace(task=average), context)
         some = self._fit(estimate.task[None], estimate.motors[None], rows.rows(spread_through(rows.size, len(scores))))
         misfit = self._misfit(torch.cat([scores, (some.errors * some.variances.rsqrt())[0, :, -1:]], dim=1))
-        return estimate._replace(residual=residual, explained=misfit <= self.thresholds.misfit)
+        predicts = runs_better(errors, overall(errors_of_no_change(self.world.domain, judged), 0))
+        return estimate._replace(residual=residual, explained=misfit <= self.thresholds.misfit and bool(predicts))
 
     def compared(self, estimates: Sequence[TaskEstimate], rows: Transitions) -> Fit:
         """Of estimates through one symmetry, side by side."""

@@ -37,27 +37,34 @@ def overall(errors: Tensor, axis: int = -1) -> Tensor:
     return (errors + 1e-6).log().mean(axis).exp()
 
 
-def error_of_no_change(domain: Domain, rows: Transitions) -> Tensor:
-    """[tasks] like `free_run_errors` at its longest horizon, if the first readings were predicted throughout."""
-    return overall((domain.observed(rows.next_obs - rows.obs[:, :, :1]).abs() / domain.change.std).mean((1, 2)))
-
-
 def free_run_errors(ensemble: Ensemble, rows: Transitions) -> Tensor:
     """[tasks, horizons] on rows [tasks, blocks, steps] in time order. The model runs on from its own predictions, and
     is put right after every step, every 8, every 64, and so on up to never."""
-    domain, (tasks, blocks, steps) = ensemble.domain, rows.reward.shape
-    horizons, given = 8 ** torch.arange(max(2, ceil(log(steps, 8))) + 1), domain.layout
-    is_due = torch.arange(steps) % horizons[:, None, None] == 0
-    restarts = is_due.to(rows.obs.device) | domain.observed(rows.obs != rows.next_obs.roll(1, 2)).any(-1)[:, None]
-    state, errors = rows.obs[:, None, :, 0], rows.obs.new_zeros(())
-    for step in range(steps):
-        row = rows.rows((slice(None), None, slice(None), step))
-        state = row.obs.where(restarts[..., step, None], state)
-        action, exogenous = (
-            x.expand(*state.shape[:-1], -1).flatten(1, 2)
-            for x in (row.action, row.next_obs[..., given.observed : given.present])
-        )
-        state = ensemble.step(state.flatten(1, 2)[None], action[None], None, exogenous).next_obs.mean(0)
-        state = state.view(tasks, len(horizons), blocks, -1)
-        errors = errors + domain.observed(state - row.next_obs).abs()
-    return overall((errors / steps / domain.change.std).mean(2).nan_to_num(torch.inf))
+    domain, layout, restarts = ensemble.domain, ensemble.domain.layout, _restarts(ensemble.domain, rows)
+    given = rows.obs, rows.action, rows.next_obs[..., layout.observed : layout.present], restarts[..., None]
+    columns = ((x if x.ndim == 5 else x[:, None]).expand(*restarts.shape, -1).unbind(3) for x in given)
+    state, path = rows.obs[:, None, :, 0], []
+    for obs, action, exogenous, is_put_right in zip(*columns, strict=True):
+        state, action, exogenous = (x.flatten(1, 2) for x in (obs.where(is_put_right, state), action, exogenous))
+        state = ensemble.step(state[None], action[None], None, exogenous).next_obs.mean(0).view(obs.shape)
+        path.append(domain.observed(state).clone())
+    return _errors(domain, torch.stack(path, 3), rows)
+
+
+def errors_of_no_change(domain: Domain, rows: Transitions) -> Tensor:
+    """The same of a model in which nothing ever changes."""
+    restarts = _restarts(domain, rows)
+    last = (restarts * torch.arange(restarts.shape[-1], device=restarts.device)).cummax(-1).values
+    return _errors(domain, domain.observed(rows.obs)[:, None].take_along_dim(last[..., None], 3), rows)
+
+
+def _restarts(domain: Domain, rows: Transitions) -> Tensor:
+    """[tasks, horizons, blocks, steps] also wherever a row does not follow on from the one before."""
+    steps = rows.obs.shape[2]
+    is_due = torch.arange(steps) % 8 ** torch.arange(max(2, ceil(log(steps, 8))) + 1).view(-1, 1, 1) == 0
+    return is_due.to(rows.obs.device) | domain.observed(rows.obs != rows.next_obs.roll(1, 2)).any(-1)[:, None]
+
+
+def _errors(domain: Domain, path: Tensor, rows: Transitions) -> Tensor:
+    errors = (path - domain.observed(rows.next_obs)[:, None]).abs().mean((2, 3)) / domain.change.std
+    return overall(errors.nan_to_num(torch.inf))

@@ -27,8 +27,8 @@ STARTS, STEPS = 24, 20  # of the logged stretches on which smoothness is measure
 ROUGH = 0.55  # the share of the response to a change of plan that is not in proportion to it
 WIDEST = 0.5  # of a column's spread: after a short context, bands can be so wide as to drive a plant far off
 LEVEL, MARGIN = 0.9, 2.0  # a margin is so many half widths of the band of that level: about 3.3 standard deviations
-# The share of the room left to a limit that a plan uses. It halves where the margin is `DOUBTFUL` of a command's reach.
-BOLDEST, SHYEST, DOUBTFUL = 0.95, 0.1, 0.2
+BOLDEST, SHYEST = 0.95, 0.1  # shares of the room that is left to a limit, which a plan may use
+DOUBTFUL, FEW_ROWS = 0.5, 30  # that share halves with a margin of so much of a command's reach, or with so few rows
 FINE_NOISE = 0.05  # on a policy's actions while it learns to hold a set point
 ASCENTS = 60  # towards a goal in hindsight
 
@@ -112,7 +112,7 @@ def likely_goals(reward: OwnReward, given: Tensor) -> Tensor:
 
 def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> Limits:
     """From the model's own bands round `rows`. A margin stops growing at the step by which a command can undo as much:
-    whatever goes wrong later is seen in time to be answered."""
+    whatever goes wrong later is seen in time to be answered. The less it knows, the more room it keeps in reserve."""
     some = rows.rows(torch.linspace(0, rows.size - 1, 2, device=dynamics.device).long())
     low, high = dynamics.action_low, dynamics.action_high
     actions = some.action[:, None].expand(-1, STEPS, -1)
@@ -125,9 +125,9 @@ def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> L
     reach = (paths.amax(1) - paths.amin(1))[:, limits.columns] / 2
     answered = (reach < margins).cumprod(0).sum(0, keepdim=True).clamp(max=STEPS - 1)
     widest = margins[0].maximum(WIDEST * dynamics.world.domain.obs.std[limits.columns])
-    estimate = dynamics.estimates[0]  # only a residual widens the bands to its context's misfit
-    doubt = (margins[-1] / (reach[-1] + 1e-12)).max() * (1 if estimate.residual else max(1, estimate.novelty.misfit))
-    used = (BOLDEST / (1 + (doubt / DOUBTFUL) ** 2)).clamp(min=SHYEST).item()
+    unknown = FEW_ROWS / (1 + dynamics.estimates[0].rows) * (dynamics.world.structure.dynamics != "shared")
+    doubt = (margins[-1] / (DOUBTFUL * reach[-1] + 1e-12)).max().item()
+    used = max(SHYEST, BOLDEST / (1 + doubt**2 + unknown**2))
     margins = margins.minimum(margins.gather(0, answered)).minimum(widest)
     return limits._replace(margins=margins / limits.scales, reserve=1 - used)
 

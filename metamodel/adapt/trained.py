@@ -20,7 +20,8 @@ from ..planners.policy import Agent, Policy
 from .estimator import Estimator, spread_through
 
 SAMPLE = 4000  # logged rows, where a few stand for all
-EXACT = 0.01  # of a usual change: members that differ by less agree, however exact they are on the logs
+# Members that differ by less than these shares, of a usual change or of the noise, agree for all purposes.
+EXACT, NOISE_SHARE = 0.01, 1 / 3
 
 
 @dataclass(eq=False, repr=False)
@@ -110,4 +111,6 @@ def usual_disagreement(world: WorldModel, space: TaskSpace, logs: Logs) -> float
     """The members' median on logged rows, each in its own task."""
     numbers = spread_through(logs.data.size, SAMPLE).to(logs.offsets.device)
     z, rows = space.z(space.anchors[logs.task_of(numbers)]), logs.data.rows(numbers[:, None])
-    return max(world.at(z).step(rows.obs[None], rows.action[None]).change.disagreement.median().item(), EXACT)
+    change = world.at(z).step(rows.obs[None], rows.action[None]).change
+    noise = change.log_variance.exp().mean((0, -1)).sqrt()
+    return max(change.disagreement.median().item(), EXACT, NOISE_SHARE * noise.median().item())

@@ -79,12 +79,14 @@ def band_stretches(dynamics: TaskDynamics, episode: Transitions) -> Tensor:
     return stretches[..., dynamics.world.domain.moving > 0].transpose(0, 1).flatten(1)
 
 
-def band_scales(stretches: Sequence[Tensor]) -> Tensor:
-    """[steps] the factors that would have put 90% of the values inside. The last stands for all later steps."""
+def band_scales(stretches: Sequence[Tensor], rows: int) -> Tensor:
+    """[steps] the factors that put 90% of new values inside. The last stands for all later steps. As in conformal
+    prediction, more must be inside here if the stretches come from few distinct `rows`."""
+    level = min(0.99, 0.9 * (1 + BAND_STEPS / rows))
     longest = min(BAND_STEPS, max(map(len, stretches)))
     ends = [*range(1, longest), None]
     by_step = [torch.cat([each[step:end].flatten() for each in stretches]) for step, end in enumerate(ends)]
-    scales = torch.stack([values.quantile(0.9) if len(values) else values.new_ones(()) for values in by_step])
+    scales = torch.stack([values.quantile(level) if len(values) else values.new_ones(()) for values in by_step])
     return scales[torch.arange(BAND_STEPS).clamp(max=longest - 1)].nan_to_num(1).clamp(0.2, 20)
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..adapt.choice import LOSS, Rewards
 from ..adapt.held_out import CLEARLY
@@ -86,8 +87,10 @@ def calibrate(model: MetaModel, pairs: Sequence[tuple[Transitions, Transitions]]
     model.thresholds = Thresholds.of([estimates[id(probe)] for _, probe in pairs])
     scores = [standard_scores(model.dynamics([estimates[id(context)]]), probe) for context, probe in pairs]
     model.world.interval_scale *= interval_scale(scores)
-    scales = [
-        band_scales([band_stretches(model.dynamics([estimates[id(context)]]), probe) for context, probe in some])
-        for some in (pairs[:BAND_PAIRS], [pair[::-1] for pair in pairs[:BAND_PAIRS]])
-    ]
-    model.world.band_scales *= torch.maximum(*scales)  # short logs have few probes, which may all be calm
+
+    def needed(pairs: Sequence[tuple[Transitions, Transitions]]) -> Tensor:
+        stretches = [band_stretches(model.dynamics([estimates[id(context)]]), probe) for context, probe in pairs]
+        return band_scales(stretches, len(torch.cat([probe.obs for _, probe in pairs]).unique(dim=0)))
+
+    # Both ways round, since short logs have few probes, and those may all be calm.
+    model.world.band_scales *= needed(pairs[:BAND_PAIRS]).maximum(needed([pair[::-1] for pair in pairs[:BAND_PAIRS]]))

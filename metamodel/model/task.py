@@ -51,8 +51,8 @@ class TaskEstimate(NamedTuple):
     """Of the context."""
     novelty: Novelty = Novelty(0, 0, 0)
     explained: bool = False
-    """Whether the misfit that is left, on blocks of the context that the residual did not see, is familiar.
-    With no context, nothing has been explained."""
+    """Whether, on blocks of the context that the residual did not see, its misfit is familiar and its free run beats
+    that of "nothing changes". With no context, nothing has been explained."""
 
     @staticmethod
     def of(task: Tensor, action_size: int) -> "TaskEstimate":

@@ -19,6 +19,7 @@ from ..seeds import torch_rng
 from .rounds import Journal
 
 LEAST, GENEROSITY = 12, 1.5  # steps; and a factor on the dead time, since a new system's may be longer than the logs'
+SHORT, OVERFITTING = 4, 2.0  # the history of logs so few that a generous one multiplies the error by so much
 LONGEST_LAG = 256
 MOST, EXACT = 0.8, 0.01  # shares: of the gain that old commands bring, and of the variance that is of no concern
 WIDEST_STATE, MOST_NUMBERS = 2048, 500_000_000  # of one state, and of all the logs' states
@@ -62,14 +63,16 @@ def _found(run: Journal, logs: Logs) -> dict[str, Any]:
     logs = sample_episodes(logs.with_tasks([*map(logs.task, tasks)]), PROBED_ROWS, 1.0, generator)
     lag = dead_time(logs, min(longest, int(logs.episodes[1].max()) // 4))
     generous = min(max(LEAST, round(GENEROSITY * lag)), room, longest)
+    short = min(SHORT, generous)
     with run.progress.stage("history", updates) as advance:
-        errors = probe_errors(logs, sorted({0, 2, generous}), updates, generator, advance)
+        errors = probe_errors(logs, sorted({0, short, generous}), updates, generator, advance)
     is_needed = errors["0"] > (1 + CLEARLY_BETTER) * min(errors.values()) + WORTH_HAVING
     if lag > generous:
         warnings.warn(
             f"commands still matter after {lag} steps, and there is room for a history of {room}", stacklevel=1
         )
-    return {"errors": errors, "chosen": generous * is_needed}
+    overfits = errors[str(generous)] > OVERFITTING * errors[str(short)] and lag <= short
+    return {"errors": errors, "chosen": is_needed * (short if overfits else generous)}
 
 
 def _room(logs: Logs, numbers: int) -> int:
@@ -79,24 +82,23 @@ def _room(logs: Logs, numbers: int) -> int:
 
 
 def dead_time(logs: Logs, longest: int) -> int:
-    """How old the commands and exogenous inputs must be to give a linear model most of what they can, in predicting
-    any one column `AHEAD` steps on. The Bayesian information criterion says what they can."""
+    """How old the commands and exogenous inputs must be to give a linear model of any one column most of what they can
+    give it. The Bayesian information criterion says what that is."""
     rows, observed, (starts, lengths) = logs.data, Layout.of(logs).observed, logs.episodes
     readings, given = rows.obs[:, :observed], torch.cat([rows.action, rows.obs[:, observed:]], dim=1)
     longest = min(longest, WIDEST_STATE // given.shape[1])
-    ahead, ages = min(AHEAD, longest), torch.arange(rows.size) - starts.repeat_interleave(lengths)
-    now = ((ages >= longest) & (ages + ahead <= lengths.repeat_interleave(lengths))).nonzero()
+    now = (torch.arange(rows.size) - starts.repeat_interleave(lengths) >= longest).nonzero()
     recent = readings[now - torch.arange(min(longest, 1 + -(-LEAST // observed)))]
-    x = torch.cat([recent.flatten(1), given[now - torch.arange(1 - ahead, longest + 1)].flatten(1)], dim=1)
-    y = rows.next_obs[now[:, 0] + ahead - 1, :observed] - readings[now[:, 0]]
+    x = torch.cat([recent.flatten(1), given[now - torch.arange(longest + 1)].flatten(1)], dim=1)
+    y = (rows.next_obs[:, :observed] - readings)[now[:, 0]]
     x, y = ((each - each.mean(0)).double() / (each.std(0, correction=0) + 1e-30) for each in (x, y))
 
     # The inputs come newest first, so one Cholesky factor serves every length.
-    root = torch.linalg.cholesky(x.T @ x + torch.eye(x.shape[1]).to(x))
+    root = torch.linalg.cholesky(x.T @ x + 1e-6 * torch.eye(x.shape[1]).to(x))
     explained = torch.linalg.solve_triangular(root, x.T @ y, upper=False).square().cumsum(0) / len(x)
     counts = x.shape[1] - given.shape[1] * torch.arange(longest, -1, -1)
     errors = (1 + EXACT - explained[counts - 1]).log()
-    best = (errors + ahead / 2 * counts[:, None] * log(len(x)) / len(x)).argmin(0, keepdim=True)
+    best = (errors + counts[:, None] * log(len(x)) / len(x)).argmin(0, keepdim=True)
     return int((errors <= errors[0].lerp(errors.gather(0, best), MOST)).int().argmax(0).max())
 
 

@@ -10,7 +10,7 @@ from math import inf
 import torch
 from torch import Tensor, nn
 
-from ..adapt.held_out import LONGEST, error_of_no_change, free_run_errors, overall, runs_better
+from ..adapt.held_out import LONGEST, errors_of_no_change, free_run_errors, overall, runs_better
 from ..collect.simulators import action_bounds
 from ..config import Config, ModelSettings
 from ..data.history import Layout
@@ -190,7 +190,7 @@ def _keep_the_better(run: Journal, world: WorldModel, sampler: Sampler, linear: 
         return overall(torch.cat([short, long[:, -1:]], dim=1), 0)
 
     ours, theirs = errors(world), errors(rival)
-    still = overall(error_of_no_change(world.domain, sampler.logs.data.rows(whole)))
+    still = overall(errors_of_no_change(world.domain, sampler.logs.data.rows(whole))[:, -1])
     if theirs[-1] < still / 2 and not runs_better(ours, theirs):
         world.load_state_dict(rival.state_dict())
         run.progress.say("model: a linear one predicts free runs as well as the network, and takes its place")
