@@ -89,7 +89,8 @@ def test_a_table_gives_its_clean_steps_or_an_error(tmp_path, first_seed):
             assert "row" in str(error), seed
             outcomes.add("refused")
             continue
-        assert set(steps) <= set(clean) and len(steps) >= len(clean) - 2, seed
+        is_unsure = any("may be cut off" in doubt for doubt in doubts)  # which leaves no more trace than that
+        assert set(steps[: -1 if is_unsure else None]) <= set(clean) and len(steps) >= len(clean) - 2, seed
         assert steps == clean or doubts, seed
         outcomes.add("whole" if steps == clean else "less")
     assert outcomes == {"refused", "whole", "less"}

@@ -59,6 +59,14 @@ def test_a_glitch_costs_the_steps_that_hold_it(key, place, value, lost, shuffled
     assert all(map(torch.equal, kept[:4], expected[:4])) and f"{value:g} is a glitch" in doubts[0]
 
 
+@pytest.mark.parametrize(("scale", "shift"), [(1e5, 0), (1e-5, 0), (1.8, 32), (1, 273.15)])
+def test_the_same_glitches_are_found_in_any_unit(scale, shift):
+    spoilt = log()
+    spoilt["obs"][[40, 57], [0, 1]], spoilt["action"][200] = 0, 12
+    kept, _ = cleaned(transitions(**{name: scale * column + shift for name, column in spoilt.items()}))
+    assert kept.size == STEPS - 5 and kept.truncated.nonzero()[:, 0].tolist() == [38, 53, 195, STEPS - 6]
+
+
 def test_the_episode_is_cut_and_the_place_is_named():
     spoilt = log()
     spoilt["obs"][40, 1] = 65535
@@ -84,13 +92,16 @@ TRUE_EVENTS = {
     "a bonus beside a small cost": {"reward": 100 * (ROW == 90) - NOISE**2},
     "rewards that are not known": {"reward": ROW * 0.0},
     "a bang-bang command": {"action": 255.0 * (ROW == 90)},
+    "a 16-bit command that is felt": {"action": 65535.0 * (ROW == 90)} | beside(NOISE + (ROW > 93)),
     "a kick that is felt": {"action": NOISE + (ROW == 90)} | beside(NOISE + (ROW > 93)),
 }
 
 
 @pytest.mark.parametrize("event", TRUE_EVENTS)
-def test_a_true_event_stays(event):
-    rows = transitions(**log() | TRUE_EVENTS[event])
+@pytest.mark.parametrize("scale", [1, 1e-6, 1e6])
+def test_a_true_event_stays(event, scale):
+    units = 1 if "angle" in event else scale  # a wrap is known in radians and in degrees
+    rows = transitions(**{name: units * column for name, column in (log() | TRUE_EVENTS[event]).items()})
     if "not known" in event:
         rows = rows._replace(reward=rows.reward + torch.nan)
     kept, doubts = cleaned(rows)

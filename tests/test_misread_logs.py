@@ -73,6 +73,20 @@ def test_one_long_episode_is_not_cut(kind):
     assert logs_from_arrays([task]).episodes[1].tolist() == [299]
 
 
+@pytest.mark.parametrize("pascals", [1, 1e5])
+def test_a_press_keeps_every_row_in_any_unit(pascals):
+    on = ROW % 50 >= 42
+    pressure = pascals * (1 + 12 * on + np.random.default_rng(0).normal(0, 0.02, 300))
+    task = {"obs": pressure, "action": np.roll(on, -1), "terminated": 0 * ROW}
+    assert logs_from_arrays([task]).episodes[1].tolist() == [299]
+
+
+def test_resets_are_found_among_switched_commands():
+    task = walk(55, 24, 31, 47) | {"actions": (ROW[:157] + 1) // 11 % 2}  # two switches fall on resets
+    with pytest.warns(ReadingWarning, match="as at a reset"):
+        assert (logs_from_arrays([task]).episodes[1] + 1).tolist() == [55, 24, 31, 47]
+
+
 def test_what_was_read_and_what_was_left_out_reach_the_user_and_the_report(tmp_path):
     tasks = [walk(*[20] * 4, seed=seed) | {"timeouts": np.arange(80) % 20 == 19} for seed in range(2)]
     tasks[0]["rewards"] = np.where(np.arange(80) == 18, 65535, tasks[0]["rewards"])
@@ -119,17 +133,17 @@ def test_unicorns_short_episodes_are_falls_though_nothing_flags_them(tmp_path):
         ("point_goal", lambda rows: 3 * rows.reward),
     ],
 )
-def test_logs_with_another_reward_or_other_endings_are_noticed(env, pearls):
+def test_logs_with_another_reward_or_other_endings_are_refused(env, pearls):
     benchmark, others = (Benchmark.of(build_config({"env": env, "tasks": {"seed": seed}})) for seed in (0, 1))
     family = benchmark.family
     played = Simulators(family, others.tasks["iid"][:2]).episodes(random_actions(family, torch.Generator()), [0, 1])
     with noting_doubts() as doubts:
         check_agreement("logs", env, Logs.of(played), benchmark)
     assert doubts == []
-    changed = [rows._replace(reward=pearls(rows), terminated=rows.truncated) for rows in played]
-    with noting_doubts() as doubts:
-        check_agreement("logs", env, Logs.of(changed), benchmark)
-    assert "2 rows end, or fail to end" in doubts[0] and f"the rewards differ from {env}'s" in doubts[1]
+    with pytest.raises(metamodel.MetamodelError, match="2 rows end, or fail to end"):
+        check_agreement("logs", env, Logs.of([rows._replace(terminated=rows.truncated) for rows in played]), benchmark)
+    with pytest.raises(metamodel.MetamodelError, match=f"the rewards differ from {env}'s"):
+        check_agreement("logs", env, Logs.of([rows._replace(reward=pearls(rows)) for rows in played]), benchmark)
 
 
 def test_a_renamed_project_goes_on_with_its_own_data(tmp_path, monkeypatch):

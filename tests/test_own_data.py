@@ -11,10 +11,11 @@ from small_runs import POINT, SIZE, SMALL, command, outcome, refusal, results
 from tiny import point_context
 
 import metamodel
-from metamodel.config_files import read_table
+from metamodel.config_files import build_config, read_table
 from metamodel.data.arrays import logs_from_arrays
 from metamodel.envs.point import PointGoal
 from metamodel.run.held_out import held_out_places, hold_out
+from metamodel.run.memory import check_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 
@@ -124,7 +125,19 @@ def test_bad_data_is_refused_before_any_work(tasks):
     assert "task 0.npz: reward holds NaN" in refusal("train", "--data", "logs")
     with pytest.raises(metamodel.MetamodelError, match="history of 900 steps"):
         metamodel.train("runs/one", data=tasks, model={"history": 900})
+    write("logs", tasks), write("logs/more", tasks[:1])
+    assert "task 0.npz lies in a folder below" in refusal("train", "--data", "logs")
     assert not Path("runs").exists()
+
+
+def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("metamodel.run.memory.memory_limit", lambda: 2e9)
+    check_memory(build_config({"model": {"history": 4}}), 200, 2)
+    with pytest.raises(metamodel.MetamodelError, match=r"model\.history = 32 needs at least 2\.1 GB"):
+        check_memory(build_config({"model": {"history": 32}}), 200, 2)
+    monkeypatch.setattr("metamodel.run.sources.logs_from_arrays", lambda _: torch.empty(2**60, dtype=torch.int8))
+    with pytest.raises(metamodel.MetamodelError, match="reading the data needs more memory"):
+        metamodel.train("run", data=[{}])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -15,7 +15,7 @@ import torch
 
 from metamodel import MetamodelError
 from metamodel.config import ColumnSettings, Config
-from metamodel.data import typed_tables
+from metamodel.data import cells
 from metamodel.data.doubts import noting_doubts
 from metamodel.run.sources import read_new, read_own, run_config
 
@@ -135,6 +135,12 @@ FORMS = {
     "interleaved rows": lambda frame: saved(frame.sort_values("time", kind="stable")),
     "dates": lambda frame: saved(frame.assign(time=pd.to_datetime(frame.time + 1.7e9, unit="s"))),
     "no action in a last row": lambda frame: saved(with_cell(frame, STEPS - 1, "wheel", None)),
+    "a label with another kind of space": lambda frame: saved(with_cell(frame, 3, "terrain", "\u200bice\xa0")),
+    "CR CR LF": lambda frame: saved(csv(frame, lineterminator="\r\r\n")),
+    "a month's name": dated("%b %d, %Y %H:%M:%S,%f"),
+    "a zone": dated("%Y-%m-%dT%H:%M:%S.%f+02:00"),
+    "seconds since midnight": lambda frame: saved(below_header(frame.assign(time=frame.time + 45356), ",,s,,,,")),
+    "a frame with periods and bins": lambda f: f.assign(day=pd.Period("2024"), bin=pd.cut(f.wheel, 3)),
     "a whole number with a point": lambda frame: saved(with_cell(frame, 3, "run", "0.0")),
     "tasks spread over files": a_file_a_run,
 }
@@ -147,6 +153,56 @@ def test_every_form_gives_the_same_logs(frame, form):
     assert_holds(own, frame)
     assert own.names == ["ice", "snow"] and not own.logs.has_rewards and doubts == []
     assert own.time_step == 0.25
+
+
+@pytest.mark.parametrize(("separator", "name"), [(",", "logs.csv"), ("   ", "logs/all.dat"), ("\t  ", "logs.txt")])
+@pytest.mark.parametrize("above", ["", "# rig 4\n", "t r time a b c w\n", "0 1 2 3 4 5 6\n"])
+def test_columns_are_named_by_number_with_a_header_or_none(frame, separator, name, above):
+    text = above.replace(" ", " " if "#" in above else separator) + csv(frame, header=False).replace(",", separator)
+    task, episode, time, *obs, action = (str(place + (not above.startswith("0"))) for place in range(7))
+    columns = ColumnSettings(tuple(obs), (action,), task=task, episode=episode, time=time)
+    assert_holds(read(Path(saved(text, name).parts[0]), columns), frame)
+
+
+def test_a_short_last_cell_without_a_line_end_is_kept(frame):
+    frame = with_cell(frame[[*frame.columns.drop("yaw_rate"), "yaw_rate"]], 47, "yaw_rate", 2)
+    with noting_doubts():
+        assert read(saved(csv(frame).rstrip())).logs.data.next_obs[-1, 0] == 2
+
+
+def test_any_row_may_show_the_decimal_mark(frame):
+    long = pd.concat([frame.assign(run=frame.run + 2 * copy) for copy in range(100)], ignore_index=True)
+    logs = read(saved(csv(with_cell(whole(long, 920, "1,070"), 4700, "wheel", "0,5"), sep=";"))).logs
+    assert logs.data.action[1].item() == pytest.approx(1.07)
+
+
+def test_a_label_is_the_same_with_any_space_and_may_be_a_word_for_totals(frame):
+    labels = ["black ice", "black\xa0ice"] * STEPS + ["mean"] * 2 * STEPS
+    with noting_doubts() as doubts:
+        own = read(saved(frame.assign(terrain=labels)))
+    assert_holds(own, frame)
+    assert own.names == ["black ice", "mean"] and doubts == []
+
+
+def test_files_in_other_units_are_refused(frame):
+    saved(below_header(frame[:24], ",,s,1/s,[A],A,1"), "logs/a.csv")
+    saved(below_header(frame[24:], ",,s,,A,A,1"), "logs/b.csv")
+    assert_holds(read(Path("logs")), frame)
+    saved(below_header(frame[24:], ",,s,1/s,mA,A,1"), "logs/b.csv")
+    with pytest.raises(MetamodelError, match=r"b\.csv: 'current_2' is in mA, but in A in logs.a\.csv"):
+        read(Path("logs"))
+
+
+def test_no_folder_of_logs_is_skipped(frame):
+    saved(frame[:24], "logs/a/ice.csv"), saved("name\nice\n", "logs/meta/tasks.csv")
+    saved(frame[24:].add_prefix("my "), "logs/b/snow.csv")
+    with pytest.raises(MetamodelError, match=r"snow\.csv has no column 'yaw_rate'"):
+        read(Path("logs"))
+    saved(frame[24:], "logs/b/snow.csv")
+    assert_holds(read(Path("logs")), frame)
+    saved(frame, "logs/more.csv")
+    with pytest.raises(MetamodelError, match="holds logs both itself and in folders"):
+        read(Path("logs"))
 
 
 def test_each_folder_is_a_task_and_one_of_other_tables_is_passed_over(frame):
@@ -217,7 +273,13 @@ def with_line(frame, row, line):
         (lambda f: with_cell(f, 4, "wheel", 1e39), [4], "row 6, column 'wheel'"),
         (lambda f: with_cell(f, 4, "yaw_rate", 65535), [3, 4], "row 6, column 'yaw_rate': 65535 is a glitch"),
         (lambda f: csv(f)[:-15], [43], "row 49: an incomplete last line"),
-        (lambda f: csv(f)[:-4], [43], "row 49: an incomplete last line"),
+        (lambda f: csv(f)[:-4], [], "row 49: the file may be cut off"),
+        (lambda f: with_summary(f, "sum"), [], "row 50: a summary is left out"),
+        (lambda f: with_summary(f, "mean"), [], "row 50: a summary"),
+        (lambda f: with_cell(with_summary(f, "sum").reset_index(drop=True), 48, "wheel", None), [], "row 50: a summ"),
+        (lambda f: pd.concat([with_summary(f[:STEPS], "sum"), f[STEPS:]]), [], "row 14: a summary"),
+        (lambda f: csv(f) + "\nTotal,24,,1,2,3,4\nMax,1,3,1,2,3,4\n", [], "row 51 and 1 more: a summary"),
+        (lambda f: csv(f) + ",,Totaal,1,2,3,4\n", [], "row 50: a summary"),
         (lambda f: csv(f) + "\0" * 200_000, [], "row 50: a line is overwritten"),
         (lambda f: with_line(f, STEPS, "ice,0,3\n\ufeff" + csv(f[:0])), [], "row 15: the header is repeated"),
         (lambda f: f.loc[f.index.repeat(2)], [], "row 3 and 1 more: a row that repeats"),
@@ -263,8 +325,9 @@ def test_a_burst_at_a_higher_rate_is_left_out(frame):
     assert logs.episodes[1].tolist() == [20, 22]
 
 
-def test_valid_utf_8_is_never_taken_for_another_encoding(frame):
-    assert read(saved(frame.assign(terrain="Ã©µ°")[:STEPS])).names == ["Ã©µ°"]
+@pytest.mark.parametrize("name", ["Ã©µ°", "kÅk", "kΩk"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(frame, name):
+    assert read(saved(frame.assign(terrain=name)[:STEPS])).names == [name]
 
 
 def test_jitter_in_time_is_no_other_rate(frame):
@@ -289,6 +352,11 @@ def test_rewards_belong_to_their_rows_action_and_a_termination_to_the_last_step(
     rows = read(saved(frame), reward="pay [0]", terminated="fell", episode="").logs.data
     assert rows.reward[:STEPS].tolist() == [*range(STEPS - 2), (STEPS - 2) + (STEPS - 1), STEPS]
     assert rows.terminated.nonzero().tolist() == [[STEPS - 2]]
+
+
+def whole(frame, even, odd):
+    """With no fraction but in the wheel's column, which has these two values in turn."""
+    return frame.assign(time=frame.index).round().convert_dtypes().assign(wheel=[even, odd] * (len(frame) // 2))
 
 
 def with_summary(frame, how):
@@ -317,9 +385,17 @@ def with_summary(frame, how):
         (lambda f: with_cell(f, slice(STEPS - 1), "terrain", "Ice"), "the task 'ice', which looks like 'Ice'"),
         (lambda f: csv(f).replace("0.126", "0,126"), "row 2 has more cells than"),
         (lambda f: csv(pd.concat([f] * 10)) + "ice,0,9,1,2,3,4,5\n", "row 482 has more cells than"),
-        (lambda f: with_summary(f, "sum"), "row 50 holds the totals"),
-        (lambda f: with_summary(f, "mean"), "row 50 holds the averages"),
-        (lambda f: pd.concat([with_summary(f[:STEPS], "sum"), f[STEPS:]]), "row 14 holds the totals"),
+        (lambda f: csv(with_cell(f, 4, "wheel", "y"), lineterminator="\r\r\n"), "row 6, column 'wheel' holds 'y'"),
+        (lambda f: csv(whole(f, 920, "1.070"), sep=";"), "row 3, column 'wheel' holds '1.070', whose '.' may mark"),
+        (lambda f: csv(whole(f, "1.013", "1.070"), sep="\t"), "holds '1.013', whose '.' may mark thousands"),
+        (lambda f: csv(whole(f, 920, "1,070"), sep=";"), "holds '1,070', whose ',' may mark thousands"),
+        (lambda f: csv(f.assign(wheel="1.070"), sep=";", decimal=","), "holds '1.070', whose '.' may mark"),
+        (lambda f: f.assign(time=45356.25 + f.index / 1440), "start at 45356.25, which may be a date"),
+        (lambda f: f.assign(time=45356 + f.index), "start at 45356, which may be a date"),
+        (lambda f: f.assign(time=20240319140500 + f.index), "which may be a date written as a number"),
+        (lambda f: f.assign(time=[f"01/{row % 12 + 1}/2024" for row in f.index]), "the day or the month first"),
+        (lambda f: f.assign(time=[f"14:{row:02}" for row in f.index]), "row 2, column 'time' holds '14:00'"),
+        (lambda f: f.drop(columns="wheel"), "A model needs an action"),
         (lambda f: f.rename(columns={"current_2": "Yaw Rate", "yaw_rate": "YawRate"}), "4 and 5 are both called"),
         (lambda f: f[::-1], "'time' does not rise"),
         (lambda f: f[:0], "has no rows of data"),
@@ -329,6 +405,11 @@ def with_summary(frame, how):
 def test_a_bad_table_is_explained(frame, change, cause):
     with pytest.raises(MetamodelError, match=re.escape(cause)):
         read(saved(change(frame)))
+
+
+def test_a_table_needs_an_action(frame):
+    with pytest.raises(MetamodelError, match="At least one action is needed"):
+        read(frame, action=())
 
 
 def test_a_column_has_one_role(frame):
@@ -368,4 +449,4 @@ def test_too_large_a_table_is_refused_before_its_cells_are_read(frame, monkeypat
 
 def test_no_extension_is_ever_fetched_or_loaded():
     query = "select value from duckdb_settings() where name like 'auto%_known_extensions'"
-    assert typed_tables._database().cursor().execute(query).fetchall() == [("false",)] * 2
+    assert cells.database().execute(query).fetchall() == [("false",)] * 2

@@ -1,5 +1,6 @@
 """What a table's time column says: which rows are one step apart, and whether all logs share their rate."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from ..errors import MetamodelError
 GAP, CROWDED = 1.5, 1 / 3  # times the usual step
 TOLERANCE = 0.1  # between two rates that count as one
 STRETCH, SHORTEST_STRETCH = 50, 4  # steps
+DAY = 86_400
+SERIAL_DAYS = (32_874, 54_789)  # a spreadsheet's numbers for 1990 and 2050
+ROUND_MINUTES = (2, 3, 5, 6, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440)
 
 
 class Pace(NamedTuple):
@@ -22,10 +26,24 @@ class Pace(NamedTuple):
     """Of the mean."""
 
 
-def one_reading(times: np.ndarray) -> np.ndarray:
+def one_reading(source: str, times: np.ndarray) -> np.ndarray:
     """[rows] from the dates read day first and month first: the way that reads more of them, or else spans less."""
-    ways = [(np.isnan(way).sum(), np.nansum(abs(np.diff(way))), index) for index, way in enumerate(times.T)]
-    return times[:, min(ways)[2]]
+    unread, steps = np.isnan(times).sum(0), np.nan_to_num(abs(np.diff(times, axis=0)))
+    if unread[0] == unread[1] and len(steps) and np.ptp(np.median(steps, axis=0)) > DAY:
+        raise MetamodelError(f"{source}: its dates may have the day or the month first. Write them as 2024-03-19")
+    return times[:, np.lexsort((steps.sum(0), unread))[0]]
+
+
+def check_not_dates(source: str, name: str, low: float, high: float, step: float) -> None:
+    """Dates that are written as numbers would pass for seconds. `name` holds the column's unit, if it has one."""
+    is_logged_by_the_clock = step * DAY < 80 or np.isclose(step * DAY / 60, ROUND_MINUTES, rtol=0.02).any()
+    is_serial = SERIAL_DAYS[0] < low < high < SERIAL_DAYS[1] and is_logged_by_the_clock
+    is_digits = all(re.fullmatch(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?", f"{end:.0f}") for end in (low, high))
+    if (is_serial or is_digits) and not re.search(r"(\b|_)[mµun]?s(ec(ond)?s?)?\b", name, re.IGNORECASE):
+        raise MetamodelError(
+            f"{source}: the times start at {low:.14g}, which may be a date written as a number, as by a spreadsheet. "
+            "Save them as 2024-03-19 14:05:09 or, if they are seconds, call the column time_s"
+        )
 
 
 def in_step(steps: np.ndarray, usual: float) -> np.ndarray:

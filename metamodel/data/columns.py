@@ -3,8 +3,10 @@
 import json
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 
 from ..config import ColumnSettings
 from ..errors import MetamodelError
@@ -31,17 +33,17 @@ class Headers:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._words = {place: _words(name) for place, name in enumerate(names) if name}
-        self._exact: dict[str, list[int]] = {}
-        self._loose: dict[str, list[int]] = {}
-        self._items: dict[str, list[int]] = {}
+        self._exact, self._loose, self._items = (defaultdict[str, list[int]](list) for _ in range(3))
         for place, words in self._words.items():
-            self._exact.setdefault(names[place], []).append(place)
-            self._loose.setdefault(words.replace("_", ""), []).append(place)
+            self._exact[names[place]].append(place)
+            self._loose[words.replace("_", "")].append(place)
             if ITEM.search(names[place]):
-                self._items.setdefault(ITEM.sub("", names[place]), []).append(place)
+                self._items[ITEM.sub("", names[place])].append(place)
 
     def called(self, name: str) -> list[int]:
-        """The places of that very name, or else of its other spellings."""
+        """The places of that very name, or else of its other spellings. A number counts the columns from 1."""
+        if name.isdecimal() and 0 < int(name) <= len(self.names) and not any(map(str.isdecimal, self.names)):
+            return [int(name) - 1]
         return self._exact.get(name) or self._loose.get(_words(name).replace("_", ""), [])
 
     def matching(self, name: str) -> list[int]:
@@ -55,13 +57,10 @@ class Headers:
         if not any(sign in pattern for sign in "*?["):
             return []
         found = [place for place, words in self._words.items() if fnmatchcase(words, pattern)]
-        return sorted(found, key=lambda place: (_order(self.names[place]), self.names[place]))
+        return sorted(found, key=lambda place: (natural_order(self._words[place]), self.names[place]))
 
     def has_any(self, names: Sequence[str]) -> bool:
         return any(map(self.matching, names))
-
-    def count_named(self, columns: ColumnSettings) -> int:
-        return sum(bool(self.matching(name)) for _, name in _asked(columns))
 
 
 def find_columns(source: str, headers: Sequence[str], columns: ColumnSettings) -> dict[str, list[int]]:
@@ -72,10 +71,13 @@ def find_columns(source: str, headers: Sequence[str], columns: ColumnSettings) -
     places: dict[str, dict[int, None]] = {}
     roles: dict[int, str] = {}
     spellings: dict[int, str] = {}
-    for role, name in _asked(columns):
+    for role, name in asked(columns):
         found = index.matching(name)
         if not found:
-            raise MetamodelError(f"{source} has no column {name!r}, which columns.{role} names. {_listed(headers)}")
+            need = " A model needs an action, which is what was set or commanded at each step." * (role == "action")
+            raise MetamodelError(
+                f"{source} has no column {name!r}, which columns.{role} names.{need} {_listed(headers)}"
+            )
         for each in (name, *(headers[place] for place in found)):
             if len(twins := index.called(each)) > 1:
                 raise MetamodelError(f"{source}: columns {twins[0] + 1} and {twins[1] + 1} are both called {each!r}")
@@ -92,12 +94,18 @@ def find_columns(source: str, headers: Sequence[str], columns: ColumnSettings) -
 
 
 def spelled_out(tables: Sequence[Table], columns: ColumnSettings) -> ColumnSettings:
-    """With the first table's own names in place of patterns. The others must have the same columns."""
+    """With the first table's own names in place of patterns. The others must have the same columns and units."""
     first = tables[0]
     places = find_columns(first.source, first.headers, columns)
     unused = {*first.headers} - {first.headers[place] for found in places.values() for place in found}
-    for table in tables[1:]:
+    units: dict[str, tuple[str, str]] = {}
+    for table in tables:
         own = [place for found in find_columns(table.source, table.headers, columns).values() for place in found]
+        for name, unit in ((table.headers[place], table.unit(place)) for place in own if table.unit(place)):
+            if unit != (other := units.setdefault(_words(name), (unit, table.source)))[0]:
+                raise MetamodelError(
+                    f"{table.source}: {name!r} is in {unit}, but in {other[0]} in {other[1]}. Convert them to one unit"
+                )
         if len(own) != (expected := sum(map(len, places.values()))):
             raise MetamodelError(f"[columns] matches {len(own)} columns of {table.source}, but {expected} of the first")
         if mistaken := [table.headers[place] for place in own if table.headers[place] in unused]:
@@ -109,12 +117,13 @@ def spelled_out(tables: Sequence[Table], columns: ColumnSettings) -> ColumnSetti
 
 def unnamed_columns(source: str, headers: Sequence[str]) -> MetamodelError:
     return MetamodelError(
-        f"{source} is a table, so say which of its columns are obs and which are action. {_listed(headers)}. "
+        f"{source} is a table, so say which of its columns are obs and which are action. At least one action is "
+        f"needed: what was set or commanded at each step. {_listed(headers)}. "
         f"Start from this, in a file for --config:\n\n{_suggested_section(headers)}"
     )
 
 
-def _asked(columns: ColumnSettings) -> Iterator[tuple[str, str]]:
+def asked(columns: ColumnSettings) -> Iterator[tuple[str, str]]:
     """(role, name or pattern)"""
     for role, names in vars(columns).items():
         yield from ((role, name) for name in (names if role in LISTS else [names]) if name)
@@ -122,20 +131,17 @@ def _asked(columns: ColumnSettings) -> Iterator[tuple[str, str]]:
 
 def _suggested_section(headers: Sequence[str]) -> str:
     left, lines = list(dict.fromkeys(ITEM.sub("", header) for header in headers if header)), []
+    toml = partial(json.dumps, ensure_ascii=False)
     if len(left) > LISTED:
         left = list(dict.fromkeys(re.sub(r"\d+", "*", header) for header in left))[:LISTED]
     for role, usual in USUAL_NAMES.items():
         found = [header for header in left if re.fullmatch(usual, _words(header))][: None if role == "action" else 1]
         left = [header for header in left if header not in found]
-        lines.append(f"{role} = {_toml(found if role == 'action' else ''.join(found))}")
+        lines.append(f"{role} = {toml(found if role == 'action' else ''.join(found))}")
     lines[0] += '  # move the actions here from obs; patterns such as "motor_*" will do'
     lines[1] += "  # if empty, each file or folder is a task; the rest are optional too"
     lines.insert(1, "exogenous = []  # move here what is measured, but neither set nor predicted, such as the weather")
-    return "\n".join(["[columns]", f"obs = {_toml(left)}", *lines])
-
-
-def _order(header: str) -> tuple:
-    return natural_order(_words(header))
+    return "\n".join(["[columns]", f"obs = {toml(left)}", *lines])
 
 
 def _words(name: str) -> str:
@@ -148,7 +154,3 @@ def _listed(headers: Sequence[str]) -> str:
     names = [repr(header[:60]) for header in headers if header]
     more = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
     return f"Its columns are called {', '.join(names[:LISTED]) or 'nothing'}{more}"
-
-
-def _toml(value: str | list[str]) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -23,13 +23,17 @@ def find_tasks(place: Path) -> list[StoredTask]:
     """In a folder, or of one file. A file with none of the known arrays, such as a saved normaliser, is no task."""
     tasks: dict[str, StoredTask] = {}
     keys = {}
-    for path in visible(place) if place.is_dir() else [place]:
+    for path in visible(place, "**/*") if place.is_dir() else [place]:
         if path.suffix.lower() not in SUFFIXES or path.is_dir():
             continue
         with blaming(path):
             held = _npz_shapes(path) if _is_npz(path) else _hdf5_shapes(path)
         if held.keys().isdisjoint(KEYS):
             continue
+        if place not in (path, path.parent):
+            raise MetamodelError(
+                f"{path} lies in a folder below {place}, whose files are the tasks. Move it up, or out"
+            )
         if path.stem in tasks:
             raise MetamodelError(f"{tasks[path.stem].path} and {path} are two files for one task; keep one")
         shapes = {name: held[key] for name, key in find_keys(str(path), held).items()}

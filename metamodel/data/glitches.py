@@ -1,11 +1,10 @@
 """Leave out the steps that hold a plain glitch.
 
 A value is suspect if it is one of very few in its column that stand far clear of all the rest. A true event recurs, or
-shows in another column too. A glitch does neither.
+shows in another column too. A glitch does neither. Sizes count only beside the column's others, so units play no part.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +16,12 @@ from .order import chained_order
 
 # What buses and loggers write when they have no reading.
 FILL_VALUES = (9999, 99999, 999999, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32)
-HUGE = 1e6
+UNUSABLE = 1e19  # float32 cannot hold its square
 FULL_TURNS = (2 * np.pi, 360)
 FEW_ROWS = 5  # the longest that a sensor drops out
 LEAST_ROWS = 16  # fewer do not show what is ordinary
-SPIKE, DROP_TO_ZERO = 20, 5  # times the largest ordinary leap out and back
-FAR_READING, FAR_COMMAND, FAR_REWARD = 20, 5, 1000  # times the largest ordinary distance from the median
+SPIKE = 10  # times the largest ordinary leap out and back
+FAR_READING, FAR_COMMAND = 20, 5  # times the largest ordinary distance from the median
 ABRUPT = 5  # times the changes just before
 RESPONSE_STEPS = 20  # within which a command shows
 
@@ -40,15 +39,19 @@ def without_glitches(source: str, rows: Transitions, place: Callable[[Glitch], s
 
     `place` says where a glitch lies in the source, if that is no set of arrays.
     """
-    glitches = find_glitches(rows) if rows.size >= LEAST_ROWS else []
-    if not glitches:
-        return rows
+    dropped = glitchy_rows(source, rows, place)
+    return without_rows(rows, dropped) if dropped.any() else rows
+
+
+def glitchy_rows(source: str, rows: Transitions, place: Callable[[Glitch], str] | None = None) -> torch.Tensor:
+    """[N] whether each holds a glitch, with a warning if any does."""
     dropped = torch.zeros_like(rows.terminated)
-    dropped[[glitch.row for glitch in glitches]] = True
-    first = min(glitches, key=lambda glitch: (glitch.field == "next_obs", glitch.row))
-    where = place(first) if place else array_place(source, first)
-    doubt(where, f"{first.value:g} is a glitch; steps left out for glitches: {int(dropped.sum()):,}")
-    return without_rows(rows, dropped)
+    if glitches := find_glitches(rows):
+        dropped[[glitch.row for glitch in glitches]] = True
+        first = min(glitches, key=lambda glitch: (glitch.field == "next_obs", glitch.row))
+        where = place(first) if place else array_place(source, first)
+        doubt(where, f"{first.value:g} is a glitch; steps left out for glitches: {int(dropped.sum()):,}")
+    return dropped
 
 
 def without_rows(rows: Transitions, dropped: torch.Tensor) -> Transitions:
@@ -64,7 +67,10 @@ def array_place(source: str, glitch: Glitch, rows: torch.Tensor | None = None) -
     return f"{source}: {glitch.field} at step {glitch.row if rows is None else int(rows[glitch.row])}{column}"
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def find_glitches(rows: Transitions) -> list[Glitch]:
+    if rows.size < LEAST_ROWS:
+        return []
     obs, action, reward, next_obs, terminated, _ = (column.detach().cpu().numpy() for column in rows)
     path = _Path(obs, action, next_obs)
     glitches = []
@@ -76,14 +82,12 @@ def find_glitches(rows: Transitions) -> list[Glitch]:
                 glitches += [Glitch(row, field, column, readings[place]) for field, row in holders.items() if row >= 0]
     for column, commands in enumerate(action.T):
         far = _far_values(commands.astype(float), FAR_COMMAND)
-        if len(far) and path.confirms_commands(far):
-            far = far[_is_fill(commands[far])]
-        glitches += [Glitch(row, "action", column, commands[row]) for row in far]
-    known = np.flatnonzero(~np.isnan(reward))
-    # A bonus may be any number of times a small running cost, and any size at all when it ends the episode.
-    for row in known[_far_values(reward[known].astype(float), FAR_REWARD, least_spread=1)]:
-        if abs(reward[row]) in FILL_VALUES or not terminated[row]:
-            glitches.append(Glitch(row, "reward", 0, reward[row]))
+        if len(far) and not path.confirms_commands(far):
+            glitches += [Glitch(row, "action", column, commands[row]) for row in far]
+    # A bonus may be any number of times a running cost, so only a fill value in mid-episode is a glitch.
+    known = np.flatnonzero(~np.isnan(reward) & ~terminated)
+    far = known[_far_values(reward[known].astype(float), FAR_READING)]
+    glitches += [Glitch(row, "reward", 0, reward[row]) for row in far[_is_fill(reward[far])]]
     return glitches
 
 
@@ -96,7 +100,10 @@ class _Path:
         self.readings = np.insert(obs[order], ends + 1, next_obs[order[ends]], axis=0)
         self.leaving = np.insert(order, ends + 1, -1)
         self.place_of = np.argsort(self.leaving)[len(ends) :]
-        self.action = action
+        self.changes = abs(np.diff(self.readings, axis=0, append=self.readings[-1:])) * (self.leaving >= 0)[:, None]
+        self.usual_change = np.quantile(self.changes[self.place_of], 0.8, axis=0)
+        distances = abs(action - np.median(action, axis=0))
+        self.rare_commands = (distances > ABRUPT * np.quantile(distances, 0.9, axis=0)).any(1)
 
     def confirms_reading(self, place: int, column: int) -> bool:
         """Whether another column or a command changed abruptly along with it. What follows may be a mere reaction."""
@@ -106,31 +113,15 @@ class _Path:
         step = place - 1 if self.leaving[place - 1] >= 0 else place
         # Sensors on one bus fail together, to the same value.
         others = self.readings[place] != readings[place]
-        before = self._largest_change(np.arange(max(step - FEW_ROWS, 0), step))
-        abrupt = self._largest_change(np.array([step])) > ABRUPT * np.maximum(before, self._usual_change)
-        return bool(abrupt[others].any() or self._rare_commands[self.leaving[step]])
+        before = self.changes[max(step - FEW_ROWS, 0) : step].max(0, initial=0)
+        abrupt = self.changes[step] > ABRUPT * np.maximum(before, self.usual_change)
+        return bool(abrupt[others].any() or self.rare_commands[self.leaving[step]])
 
     def confirms_commands(self, rows: np.ndarray) -> bool:
         """Whether some column changes far more around these rows than it ever does elsewhere."""
         near = np.isin(self.place_of, self.place_of[rows, None] + np.arange(-FEW_ROWS, RESPONSE_STEPS))
-        return bool((self._largest_change(self.place_of[near]) > 3 * self._largest_change(self.place_of[~near])).any())
-
-    def _largest_change(self, places: np.ndarray) -> np.ndarray:
-        return self._changes(places).max(0, initial=0)
-
-    def _changes(self, places: np.ndarray) -> np.ndarray:
-        places = places[self.leaving[places] >= 0]
-        return np.abs(self.readings[places + 1] - self.readings[places].astype(float))
-
-    @cached_property
-    def _usual_change(self) -> np.ndarray:
-        return np.quantile(self._changes(self.place_of), 0.8, axis=0)
-
-    @cached_property
-    def _rare_commands(self) -> np.ndarray:
-        """[rows] whether a command is far from the usual ones."""
-        distances = abs(self.action - np.median(self.action, axis=0))
-        return (distances > ABRUPT * np.quantile(distances, 0.9, axis=0)).any(1)
+        around, elsewhere = (self.changes[self.place_of[some]].max(0, initial=0) for some in (near, ~near))
+        return bool((around > 3 * elsewhere).any())
 
 
 def _spikes(readings: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
@@ -148,24 +139,24 @@ def _spikes(readings: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
         return np.array([], int)
     largest = max(sizes[ordinary & np.roll(ordinary, 1)].max(initial=0), changes.mean())
     returns = abs(into + out) < sizes
-    ringing = np.maximum(np.roll(sizes, 1), np.roll(sizes, -1))  # a true jolt dies away
-    bar = np.where(values == 0, DROP_TO_ZERO * largest, SPIKE * np.maximum(largest, ringing))
-    bar = np.maximum(bar, 2 * changes.max())
+    # A true jolt rings, but never to the very same value.
+    ringing = np.maximum(*(np.roll(sizes, side) * (np.roll(values, 2 * side) != values) for side in (1, -1)))
+    bar = np.maximum(SPIKE * np.maximum(largest, ringing), 2 * changes.max())
     found = suspect & returns & (sizes > bar) & ~is_full_turn(sizes)
     return np.flatnonzero(np.repeat(found, lengths))
 
 
-def _far_values(values: np.ndarray, times: float, least_spread: float = 0) -> np.ndarray:
+def _far_values(values: np.ndarray, times: float) -> np.ndarray:
     """The places of rare values that lie so many `times` further from the median than the others do."""
     distances = abs(values - np.median(values)) if len(values) else values
     suspect = _is_extreme(values, distances)
     spread = distances[~suspect].max(initial=0)
-    places = np.flatnonzero(suspect & (distances > min(times, FAR_READING) * spread))
+    places = np.flatnonzero(suspect & (distances > times * spread))
     _, kinds, counts = np.unique(values[places], return_inverse=True, return_counts=True)
     rare, fill = counts[kinds] <= FEW_ROWS, _is_fill(values[places])
     if not spread:  # a switch, or a sparse reward
         return places[rare & fill]
-    bar = times * max(spread, least_spread) * max(1, 100 / len(values))  # a short log may not show the whole range
+    bar = times * spread * max(1, 100 / len(values))  # a short log may not show the whole range
     far = (distances[places] > bar) & ~is_full_turn(distances[places])
     return places[fill | (rare & far)]
 
@@ -183,7 +174,7 @@ def _is_extreme(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def _is_fill(values: np.ndarray) -> np.ndarray:
-    return np.isin(abs(values), FILL_VALUES) | (abs(values) >= HUGE)
+    return np.isin(abs(values), FILL_VALUES) | (abs(values) >= UNUSABLE)
 
 
 def is_full_turn(changes: np.ndarray) -> np.ndarray:

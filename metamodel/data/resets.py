@@ -13,7 +13,7 @@ def find_resets(obs: np.ndarray, next_obs: np.ndarray, action: np.ndarray, is_st
     """[rows] which of the steps are resets.
 
     A reset is a lone leap of the state. So is an impact, but that leaves most columns where they were, and does not
-    come every so many steps.
+    come every so many steps; and so is the answer to a command.
     """
     if is_step.sum() < LEAST_STEPS:
         return np.zeros_like(is_step)
@@ -29,18 +29,25 @@ def find_resets(obs: np.ndarray, next_obs: np.ndarray, action: np.ndarray, is_st
             change[leaps, column] = 0
     if not change.any():
         return np.zeros_like(is_step)
-    return _time_limits(change, is_step) | _leaps_of_the_state(change / ordinary, alone, action, is_step)
+    resets = _time_limits(change, is_step) | _leaps_of_the_state(change / ordinary, alone, is_step)
+    return resets & (_commanded(action, resets).sum() < 0.75 * resets.sum())
 
 
-def _leaps_of_the_state(sizes: np.ndarray, alone: np.ndarray, action: np.ndarray, is_step: np.ndarray) -> np.ndarray:
-    """If the clear leaps mostly move most columns, with no unusual command to cause them, all leaps are resets."""
+def _commanded(action: np.ndarray, leaps: np.ndarray) -> np.ndarray:
+    """[leaps] whether each comes with an unusual command, or with one that is switched and stays so."""
+    action = np.where(np.isfinite(action), action, np.nan_to_num(np.roll(action, 1, axis=0), posinf=0, neginf=0))
+    low, high = np.quantile(action[~leaps], (0, 1), axis=0)
+    moves = abs(np.diff(action, axis=0, prepend=action[:1]))
+    switched = moves > LEAP * np.maximum(np.roll(moves, -1, axis=0), np.quantile(moves, 0.8, axis=0))
+    return (switched | (abs(action - (low + high) / 2) > high - low))[leaps].any(1)
+
+
+def _leaps_of_the_state(sizes: np.ndarray, alone: np.ndarray, is_step: np.ndarray) -> np.ndarray:
+    """If the clear leaps mostly move most columns, all leaps are resets."""
     # At an episode's edge, a glitch looks like a lone leap.
     inside = np.pad(is_step, 1)[:-2] & np.pad(is_step, 1)[2:]
     clear = (alone & (sizes > LEAP)).any(1) & inside
-    usual = np.nan_to_num(action[~clear])
-    margin = 0.5 * np.ptp(usual, axis=0)
-    commanded = ((action[clear] < usual.min(0) - margin) | (action[clear] > usual.max(0) + margin)).any(1)
-    votes = ((sizes[clear] > 1.5).mean(1) > 0.7) & ~commanded
+    votes = (sizes[clear] > 1.5).mean(1) > 0.7
     has_resets = votes.any() and votes.mean() >= 0.5
     return has_resets & (clear | ((alone & (sizes > 1.5)).any(1) & ((sizes > 1.5).mean(1) >= 0.5)))
 

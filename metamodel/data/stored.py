@@ -46,7 +46,7 @@ def blaming(path: Path | str) -> Iterator[None]:
     """Names the file in any failure: zip, HDF5 and pickle parsers raise every kind of error on a damaged one."""
     try:
         yield
-    except MetamodelError:
+    except (MetamodelError, MemoryError):
         raise
     except Exception as error:
         cause = re.split(r"\n\n|\nPossible", str(error))[0]  # DuckDB goes on to advise on its own options

@@ -1,10 +1,13 @@
 """Find the tables in a folder, and open them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from ..config import ColumnSettings
+from ..errors import MetamodelError
+from .cells import is_value
 from .columns import Headers
 from .doubts import doubt
 from .stored import visible
@@ -13,40 +16,42 @@ from .text_tables import PLAIN_TEXT, TextTable
 from .typed_tables import open_parquet
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
-LONE_SUFFIXES = (*SUFFIXES, *PLAIN_TEXT)  # in a folder, those are more often notes
+METADATA = ("meta", "metadata")  # folders of tables that are no logs, as in LeRobot's datasets
 
 
 def open_tables(path: Path, columns: ColumnSettings) -> list[Table]:
-    """The file itself; or the tables in a folder, each named as its task; or else those in the folders below it.
-
-    A folder in which no table has the named columns, such as one of metadata, is passed over.
-    """
+    """The file itself; or the tables in a folder, each named as its task; or else those in the folders below it."""
     if not path.is_dir():
-        return [_open(path, path.parent, columns)] if path.name.lower().endswith(LONE_SUFFIXES) else []
-    found: list[Table] = []
-    unfit: list[Table] = []
-    for files in _files_by_folder(path, set()):
-        if found and Path(found[0].source).parent == path:
-            doubt(files[0].parent, f"its tables are not read, since {path} holds tables itself")
-            continue
-        tables = [_open(file, path, columns) for file in files]
-        if any(Headers(table.headers).has_any(columns.obs) for table in tables):
-            found += tables
-        else:
-            unfit += tables
-    if found and unfit:
-        doubt(unfit[0].source, "it has none of the observations' columns, and its folder is passed over")
-    return found or unfit
+        return [_open(path, path.parent, columns)] if path.name.lower().endswith(SUFFIXES + PLAIN_TEXT) else []
+    tables = {file: _open(file, path, columns) for file in _files(path, set()) if _is_table(file, columns)}
+    own, below = ([table for file, table in tables.items() if (file.parent == path) == top] for top in (True, False))
+    logs = [any(Headers(table.headers).has_any(columns.obs) for table in some) for some in (own, below)]
+    if all(logs):
+        raise MetamodelError(
+            f"{path} holds logs both itself and in folders, such as {below[0].source}. Keep them all in one folder, "
+            "or each task's in a folder of its own"
+        )
+    read, others = (below, own) if logs[1] or not own else (own, below)
+    if others and any(logs):
+        doubt(others[0].source, "it has none of the observations' columns, and its folder is passed over")
+    return read
 
 
-def _files_by_folder(folder: Path, seen: set[Path]) -> Iterator[list[Path]]:
+def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(folder.resolve())  # a link may lead back up
-    paths = visible(folder)
-    if files := [path for path in paths if path.name.lower().endswith(SUFFIXES) and not path.is_dir()]:
-        yield files
-    for path in paths:
-        if path.is_dir() and path.resolve() not in seen:
-            yield from _files_by_folder(path, seen)
+    for path in visible(folder):
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in seen and path.name not in METADATA:
+            yield from _files(path, seen)
+
+
+def _is_table(file: Path, columns: ColumnSettings) -> bool:
+    """Plain text may just be notes."""
+    with suppress(MetamodelError):
+        if file.suffix.lower() in PLAIN_TEXT and sum(map(is_value, (table := TextTable(file, columns)).example)) > 1:
+            return Headers(table.headers).has_any(columns.obs)
+    return file.name.lower().endswith(SUFFIXES)
 
 
 def _open(file: Path, root: Path, columns: ColumnSettings) -> Table:

@@ -1,9 +1,9 @@
 """From the rows of tables to episodes. A row holds an observation and the action that was taken there."""
 
 import unicodedata
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ def read_tables(
             columns = replace(columns, **{role: ""})  # type: ignore[arg-type]
     named = spelled_out(tables, columns)
     parts: dict[str, list[_Part]] = {}
-    paces, size = [], 0
+    paces, times, size = [], [], 0
     for table in tables:
         rows = _Rows(table, find_columns(table.source, table.headers, named), size)
         for name, part in rows.tasks():
@@ -54,7 +54,12 @@ def read_tables(
             parts.setdefault(name, []).append(part)
             size += sum(column.numel() for column in part.rows[:4])
         paces += rows.paces
+        if named.time and not table.has_dates:
+            times += [np.nanmin(rows.cells["time"]), np.nanmax(rows.cells["time"])]
     time_step = clock.common_step(paces)
+    if times:
+        name = f"{named.time} {table.unit(rows.places['time'][0])}"
+        clock.check_not_dates(table.source, name, min(times), max(times), time_step)
     if named.task:
         _check_spellings({name: some[0].source for name, some in parts.items()})
     names, total = sorted(parts, key=natural_order), sum(part.rows.size for some in parts.values() for part in some)
@@ -63,19 +68,14 @@ def read_tables(
 
 
 def _task(parts: list[_Part], named: ColumnSettings) -> tuple[str, Transitions]:
-    rows = Transitions.join([part.rows for part in parts])
-    return parts[0].source, without_glitches(parts[0].source, rows, partial(_glitch_place, parts, named))
+    def place(glitch: Glitch) -> str:
+        table, line = [(part.table, line) for part in parts for line in part.lines][glitch.row]
+        names = {"action": named.action, "reward": [named.reward]}.get(glitch.field, named.obs + named.exogenous)
+        return (
+            f"{table.place(line)}, {'the row after it, ' * (glitch.field == 'next_obs')}column {names[glitch.column]!r}"
+        )
 
-
-def _glitch_place(parts: list[_Part], named: ColumnSettings, glitch: Glitch) -> str:
-    row = glitch.row
-    for part in parts:
-        if row < len(part.lines):
-            break
-        row -= len(part.lines)
-    names = {"action": named.action, "reward": [named.reward]}.get(glitch.field, named.obs + named.exogenous)
-    where = "the row after it, " if glitch.field == "next_obs" else ""
-    return f"{part.table.place(part.lines[row])}, {where}column {names[glitch.column]!r}"
+    return parts[0].source, without_glitches(parts[0].source, Transitions.join([part.rows for part in parts]), place)
 
 
 class _Rows:
@@ -83,17 +83,18 @@ class _Rows:
 
     def __init__(self, table: Table, places: dict[str, list[int]], size_before: int) -> None:
         self.table, self.places = table, places
-        self.lines, self.cells, self.labels = table.read(places, size_before)
+        self.lines, self.cells = table.read(places, size_before)
+        self.labels = {role: list(codes) for role, codes in table.labels.items()}
         self.paces: list[clock.Pace] = []
         if "time" in self.cells:
-            self.cells["time"] = clock.one_reading(self.cells["time"])[:, None]
+            self.cells["time"] = clock.one_reading(table.source, self.cells["time"])[:, None]
         self.known = {role: abs(values) <= LARGEST for role, values in self.cells.items()}
 
     def tasks(self) -> Iterator[tuple[str, _Part]]:
         filled = np.flatnonzero(np.any([known.any(1) for known in self.known.values()], axis=0))
         if not len(filled):
             raise MetamodelError(f"{self.table.source} has no rows of data")
-        self._check_not_summary(filled, averages=True)
+        filled = filled[:-1] if self._ends_in_summary(filled, averages=True) else filled
         usable = filled[self._complete(filled, [role for role in self.cells if role not in OF_THE_STEP])]
         task, episode = self._ranks("task", usable), self._ranks("episode", usable)
         order = np.lexsort((episode, task))
@@ -114,9 +115,10 @@ class _Rows:
             raise MetamodelError(
                 f"{source}: most rows do not follow on from the one before. Sort them by task, episode and time"
             )
-        for episode in episodes:
-            self._check_not_summary(episode)
-            if len(episode) == 1:
+        for episode, stop in zip(episodes, np.flatnonzero(~goes_on), strict=True):
+            if self._ends_in_summary(episode):
+                goes_on[stop - 1] = False
+            elif len(episode) == 1:
                 doubt(self._place(episode[0]), "an episode of one row holds no step, and is left out")
         goes_on[goes_on] = self._complete(rows[goes_on], [role for role in OF_THE_STEP if role in self.cells])
         columns = {role: self._float32(role, rows) for role in ("obs", *OF_THE_STEP) if role in self.cells}
@@ -196,20 +198,19 @@ class _Rows:
     def _place(self, row: int) -> str:
         return self.table.place(self.lines[row])
 
-    def _check_not_summary(self, rows: np.ndarray, averages: bool = False) -> None:
-        """Refuses a last row that sums up the others, in every column that varies."""
+    def _ends_in_summary(self, rows: np.ndarray, averages: bool = False) -> bool:
+        """Whether the last row sums up the others, in every column that varies and that it fills."""
         if len(rows) <= MIN_ROWS:
-            return
+            return False
         values = np.hstack([self.cells["obs"][rows], self.cells["action"][rows]])
-        with np.errstate(all="ignore"):
-            values = values[:, np.ptp(values[:-1], axis=0) > 0]
-            above, last = values[:-1], values[-1]
-            misses = {"totals": abs(last - above.sum(0)) / abs(last)}
-            if averages:
-                misses["averages"] = abs(last - above.mean(0)) / above.std(0)
-        for kind, miss in misses.items():
-            if len(miss) > 1 and (miss < 0.01).all():
-                raise MetamodelError(f"{self._place(rows[-1])} holds the {kind} of the rows above it; delete it")
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            above, last, spread = values[:-1], values[-1], np.nanstd(values[:-1], axis=0)
+            telling = (spread > 0) & np.isfinite(last)
+            is_total = (abs(last - np.nansum(above, axis=0)) < 0.01 * abs(last))[telling].all()
+            is_average = averages and (abs(last - np.nanmean(above, axis=0)) < 0.01 * spread)[telling].all()
+        if found := (is_total and telling.any() and (spread > 0).sum() > 1) or (is_average and telling.sum() > 1):
+            doubt(self._place(rows[-1]), "a summary is left out")
+        return bool(found)
 
 
 def _check_spellings(sources: dict[str, str]) -> None:

@@ -1,35 +1,27 @@
 """What all kinds of table share: named columns, whose cells are read as numbers, times or labels."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..errors import MetamodelError
 from .arrays import check_size
-from .cells import BadCell, Cells, label, numbers, seconds
+from .cells import BadCell, Cells, is_dated, label, marks, numbers, seconds
 
 Chunk = tuple[np.ndarray, list[Cells]]  # what its user calls each row, and the cells of some columns
 LABELS = ("task", "episode")
 
 
-class Contents(NamedTuple):
-    lines: np.ndarray
-    """What its user calls each row."""
-    values: dict[str, np.ndarray]
-    """[rows, columns] for each role, with NaN for no value."""
-    labels: dict[str, list[str]]
-    """For the roles whose values are places in these."""
-
-
 class Table:
     source: str
     headers: list[str]
+    units: Sequence[str] = ()
     name = ""
     """That of its task, if no column says."""
     in_task_folder = False
-    mark = ""
-    """Its decimal mark, if it shows."""
+    mark = "."
+    """Its decimal mark where no number shows one; or nothing, if people write such a table with either."""
+    has_dates = False
     least_rows = 0
     constants: tuple[str, ...] = ()
     """The values of the last columns, which its folders' names hold."""
@@ -40,15 +32,23 @@ class Table:
     def place(self, line: int) -> str:
         return f"{self.source}: row {line}"
 
-    def read(self, places: dict[str, list[int]], numbers_before: int = 0) -> Contents:
-        """`numbers_before` is the size of the logs so far, which counts towards the limit."""
+    def unit(self, place: int) -> str:
+        return label(self.units[place]).strip("[]() -") if place < len(self.units) else ""
+
+    def read(self, places: dict[str, list[int]], numbers_before: int = 0) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """What its user calls each row; and [rows, columns] for each role, with NaN for no value.
+
+        A task or an episode is its place in `labels`. `numbers_before`, the logs so far, counts towards the limit.
+        """
         wanted = [(role, place) for role, found in places.items() for place in found]
         own = len(self.headers) - len(self.constants)
         stored = sorted({place for _, place in wanted if place < own})
         width = sum(2 if role in ("obs", "exogenous") else role in ("action", "reward") for role, _ in wanted)
         check_size("the data", numbers_before + width * self.least_rows, at_least=True)
 
-        codes: dict[str, dict[str, int]] = {role: {} for role in LABELS if role in places}
+        self.labels: dict[str, dict[str, int]] = {role: {} for role in LABELS}
+        self._shown: dict[int, str] = {}  # the decimal mark that each column shows
+        self._unsure: dict[tuple[int, str], str] = {}  # the first number such as 1.070, by column and mark
         lines, parts, count = [], [], 0
         for some, columns in self.chunks(stored):
             count += len(some)
@@ -58,29 +58,45 @@ class Table:
             lines.append(some)
             parts.append(
                 {
-                    role: np.column_stack([self._values(role, some, place, cells[place], codes) for place in found])
-                    for role, found in places.items()
+                    role: np.column_stack([self._values(role, some, i, cells[i]) for i in places[role]])
+                    for role in places
                 }
             )
         if not count:
             raise MetamodelError(f"{self.source} has no rows of data")
-        values = {role: np.concatenate([part.pop(role) for part in parts]) for role in places}
-        return Contents(np.concatenate(lines), values, {role: list(found) for role, found in codes.items()})
+        shown = "".join({*self._shown.values()}) or self.mark
+        for (place, mark), cell in self._unsure.items():
+            if self._shown.get(place, shown) != mark:
+                raise MetamodelError(
+                    f"{cell}, whose {mark!r} may mark thousands or decimals. Save the table without marks between "
+                    "thousands, and with one more decimal if this is one"
+                )
+        return np.concatenate(lines), {role: np.concatenate([part.pop(role) for part in parts]) for role in places}
 
-    def _values(
-        self, role: str, lines: np.ndarray, place: int, cells: Cells, codes: dict[str, dict[str, int]]
-    ) -> np.ndarray:
-        if role in codes:
-            return _coded(cells, codes[role])
+    def _values(self, role: str, lines: np.ndarray, place: int, cells: Cells) -> np.ndarray:
+        def holds(index: int) -> str:
+            return f"{self.place(lines[index])}, column {self.headers[place]!r} holds {str(cells[index])[:40]!r}"
+
+        if role in LABELS:
+            codes, (distinct, inverse) = self.labels[role], np.unique(cells, return_inverse=True)
+            return np.array([codes.setdefault(x, len(codes)) if x else np.nan for x in map(label, distinct)])[inverse]
         try:
-            return seconds(cells, self.mark) if role == "time" else numbers(cells, self.mark)
+            if role == "time" and is_dated(cells):
+                self.has_dates = True
+                return seconds(cells)
+            values = numbers(cells)
+            if not isinstance(cells, np.ndarray):
+                self._note_marks(place, cells, holds)
         except BadCell as bad:
-            cell = f"{self.place(lines[bad.index])}, column {self.headers[place]!r}"
-            raise MetamodelError(f"{cell} holds {str(cells[bad.index])[:40]!r}, and must be {bad.wanted}") from None
+            raise MetamodelError(f"{holds(bad.index)}, and must be {bad.wanted}") from None
+        return np.tile(values, (2, 1)).T if role == "time" else values
 
-
-def _coded(cells: Cells, codes: dict[str, int]) -> np.ndarray:
-    """Each cell's place among the labels, to which new ones are added."""
-    distinct, inverse = np.unique(cells, return_inverse=True)
-    found = [codes.setdefault(text, len(codes)) if text else np.nan for text in map(label, distinct)]
-    return np.array(found, float)[inverse]
+    def _note_marks(self, place: int, cells: Sequence[str], holds: Callable[[int], str]) -> None:
+        for mark in ".,".replace(self._shown.get(place, ""), ""):
+            for index, is_sure in marks(cells, mark):
+                if not is_sure:
+                    self._unsure.setdefault((place, mark), holds(index))
+                elif self._shown.setdefault(place, mark) == mark:
+                    break
+                else:
+                    raise BadCell(index, "written with the decimal mark of the other numbers")

@@ -2,30 +2,35 @@
 
 import csv
 import gzip
-from collections.abc import Iterator, Sequence
-from itertools import islice
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 from statistics import mode
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from ..config import ColumnSettings
 from ..errors import MetamodelError
 from .arrays import MAX_NUMBERS
-from .cells import decimal_mark, is_number
-from .columns import Headers
+from .cells import is_value, is_word
+from .columns import Headers, asked
 from .doubts import doubt
 from .stored import blaming
 from .tables import Chunk, Table
 
-ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: nearly any bytes fit the last
+ENCODINGS = ["utf-8", "windows-1252"]  # tried in this order, where no byte-order mark names another
 SEPARATORS = [",", ";", "\t", "|"]
 PLAIN_TEXT = (".txt", ".dat")  # in which spaces may separate too
 HEAD_LINES, HEAD_CHARACTERS = 200, 50_000  # which show the dialect and the header
+FOOTER_LINES = 5
 CHUNK_CELLS = 8_000  # few, or the garbage collector keeps going over them
 MAX_BYTES = 4 * MAX_NUMBERS
 NULS = "\0" * 16  # what a power cut leaves of a block that was not yet written
+LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")  # Python's csv module ends lines in CR CR LF on Windows
+SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|min|max)\W*", re.IGNORECASE)
 
 Row = list[str]
 
@@ -34,73 +39,82 @@ class TextTable(Table):
     def __init__(self, path: Path, columns: ColumnSettings) -> None:
         self.path, self.source = path, str(path)
         with blaming(path):
-            self.encoding = self._find_encoding()
-            head = self._head()
+            head = list(islice(self._lines(), HEAD_LINES))
+            head = head[: max(8, HEAD_CHARACTERS // max([1, *map(len, head)]))]
             self.separator = _find_separator(head, spaces=path.suffix.lower() in PLAIN_TEXT)
             reader = self._reader(head)
             rows = dict((reader.line_num, row) for row in reader if "".join(row).strip())  # by their last lines
         if not rows:
             raise MetamodelError(f"{path} is empty")
-        self.header_line = _find_header(rows, columns)
-        self.header = rows[self.header_line]
-        self.headers = [name.strip() for name in self.header]
+        self.mark = "." if self.separator in ", " else ""
+        self.header_line, self.header = _find_header(rows, columns)
+        body = [row for line, row in rows.items() if line > self.header_line] or [self.header]
+        self.headers = [name.strip() for name in self.header] or [
+            str(place) * any(map(str.strip, cells)) for place, cells in enumerate(zip_longest(*body, fillvalue=""), 1)
+        ]
         if self.separator == " " and self.headers[0] == "#":  # as NumPy's savetxt writes it
             del self.headers[0]
         while self.headers and not self.headers[-1]:
             self.headers.pop()
 
-        body = [row for line, row in rows.items() if line > self.header_line]
-        units = next((index for index, row in enumerate(body[:3]) if not _is_units(row, body[-1])), 0)
-        above = {line: row for line, row in rows.items() if line < self.header_line}
-        self.named = len(self.headers)
-        self.top = [*above.values(), *body[:units]]
-        self.width = max(mode(map(len, body[units:] or [self.headers])), len(self.headers))
-        self.mark = decimal_mark(cell for row in body for cell in row)
+        units = body[: next((index for index, row in enumerate(body[:3]) if not _is_units(row, body[-1])), 0)]
+        above = {line: row for line, row in rows.items() if line <= self.header_line and row is not self.header}
+        self.named, self.top, self.example = len(self.headers), [*above.values(), *units], body[len(units)]
+        self.width = max(mode(map(len, body[len(units) :])), self.named)
+        self.units = next((row for row in units if len(row) >= self.named), [])[: self.named]
+        self.shortest_end = min(len(row[-1]) for row in body[len(units) : -1] or body)
         for line, row in above.items():
-            if len(row) == self.width and sum(map(is_number, row)) > len(row) / 2:
+            if len(row) == self.width and sum(map(is_value, row)) > len(row) / 2:
                 raise MetamodelError(f"{self.place(line)} holds data, but the column names come only further down")
 
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
-        with blaming(self.path), self._open("rt", encoding=self.encoding, newline="") as file:
-            rows = self._rows(file)
+        with blaming(self.path):
+            rows = self._rows()
             while chunk := list(islice(rows, max(CHUNK_CELLS // self.width, 50))):
                 lines, cells = zip(*chunk, strict=True)
                 columns = list(zip(*cells, strict=True))
                 yield np.array(lines), [columns[place] for place in places]
 
-    def _rows(self, file: IO[str]) -> Iterator[tuple[int, Row]]:
+    def _rows(self) -> Iterator[tuple[int, Row]]:
         """(line, cells). A blank row stands in for what is left out, so that no step leads across it."""
-        blank, named = [""] * self.width, self.named
-        short: list[tuple[int, int]] = []  # forgiven if the logger stopped there
-        for line, row in self._records(file):
-            if row == self.header or row in self.top or row == [NULS]:
-                if row == self.header or row == [NULS]:
-                    cause = "the header is repeated" if row == self.header else "a line is overwritten with NULs"
-                    doubt(self.place(line), f"{cause}, and no step leads across it")
-                    self._forgive(short)
+        blank = [""] * self.width
+        footer: list[tuple[int, Row]] = []  # short rows and totals, which are forgiven if the table ends there
+        for line, row in self._records():
+            if row and row in (self.header, [NULS]):
+                cause = "the header is repeated" if row == self.header else "a line is overwritten with NULs"
+                doubt(self.place(line), f"{cause}, and no step leads across it")
+                self._forgive(footer)
                 yield line, blank
-            elif len(row) == self.width and not (self.width > named and "".join(row[named:]).strip()) and not short:
-                yield line, row
-            elif not "".join(row).strip():
-                if len(row) > 1:
-                    yield line, blank
-            elif not row[0].startswith("#"):
-                if len(row) < self.width and len(short) <= len(self.top) + 2:
-                    short.append((line, len(row)))
-                    continue
-                line, count = short[0] if short else (line, len(row))
-                more = "fewer" if count < self.width else "more"
-                raise MetamodelError(f"{self.place(line)} has {more} cells than the table has columns ({named})")
-        self._forgive(short)
+            elif row in self.top or not any(map(str.strip, row)):
+                yield from [(line, blank)] * (len(row) > 1)
+            elif len(row) == self.width or not row[0].startswith("#"):
+                footer.append((line, row))
+                if len(footer) > len(self.top) + FOOTER_LINES or not (len(row) < self.width or self._is_total(row)):
+                    for line, row in footer:
+                        if len(row) != self.width or "".join(row[self.named :]).strip():
+                            more = "fewer" if len(row) < self.width else "more"
+                            raise MetamodelError(
+                                f"{self.place(line)} has {more} cells than the table has columns ({self.named})"
+                            )
+                        yield line, row
+                    footer.clear()
+        self._forgive(footer)
 
-    def _forgive(self, short: list[tuple[int, int]]) -> None:
-        if short:
-            doubt(self.place(short[0][0]), "an incomplete last line is left out")
-        short.clear()
+    def _is_total(self, row: Row) -> bool:
+        """It starts with a word such as Total, or with any word where the other rows have a value."""
+        for cell, usual in zip(row, self.example, strict=False):
+            if cell:
+                return cell[0].isalpha() and bool(SUMMARY.fullmatch(cell) or (is_value(usual) and is_word(cell)))
+        return False
 
-    def _records(self, file: IO[str]) -> Iterator[tuple[int, Row]]:
+    def _forgive(self, footer: list[tuple[int, Row]]) -> None:
+        for line, row in footer:
+            doubt(self.place(line), f"{'a summary' if self._is_total(row) else 'an incomplete last line'} is left out")
+        footer.clear()
+
+    def _records(self) -> Iterator[tuple[int, Row]]:
         """Those below the header, each with its first line."""
-        reader, line = self._reader(self._whole_lines(file), strict=True), self.header_line + 1
+        reader, line = self._reader(self._body(), strict=True), self.header_line + 1
         try:
             for row in reader:
                 end = self.header_line + reader.line_num
@@ -111,74 +125,64 @@ class TextTable(Table):
         except csv.Error as error:
             raise MetamodelError(f"{self.place(line)} has a stray quote or too long a cell: {error}") from None
 
-    def _whole_lines(self, file: IO[str]) -> Iterator[str]:
-        """Those below the header, less a last one that was cut in the middle of a cell."""
-        shortest = np.inf  # of the last cells so far
-        for number, line in enumerate(islice(_lines(file), self.header_line, None), self.header_line + 1):
-            text = line.rstrip("\r\n")
-            last = text.rpartition(self.separator)[2]
-            if text == line != NULS and (text.count('"') % 2 or len(last) < shortest < np.inf):
-                doubt(self.place(number), "an incomplete last line is left out")
-                return
-            if last != text and last and len(last) < shortest and any(map(str.isdigit, last)):
-                shortest = len(last)
+    def _body(self) -> Iterator[str]:
+        for number, line in enumerate(islice(self._lines(), self.header_line, None), self.header_line + 1):
+            if not line.endswith(("\r", "\n")):
+                if line.count('"') % 2:
+                    return doubt(self.place(number), "an incomplete last line is left out")
+                if len(line.rpartition(self.separator)[2]) < self.shortest_end:
+                    doubt(self.place(number), "the file may be cut off in this row's last cell, which is read as it is")
             yield line
 
-    def _open(self, *arguments: str, **options: str) -> IO[Any]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
-        return opener(self.path, *arguments, **options)
+    def _lines(self) -> Iterator[str]:
+        from bs4 import UnicodeDammit
 
-    def _reader(self, lines: Iterator[str] | list[str], strict: bool = False) -> Any:
+        with gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb") as file:
+            if file.seek(0, os.SEEK_END) > MAX_BYTES:
+                raise MetamodelError(f"{self.path} is too large: over {MAX_BYTES / 1e9:g} GB of text")
+            file.seek(0)
+            decoded = UnicodeDammit(file.read(), user_encodings=ENCODINGS)
+        if (text := decoded.unicode_markup) is None or decoded.contains_replacement_characters:
+            raise MetamodelError(f"{self.path} is not text; save it as CSV in UTF-8")
+        # Files that were joined end to end have a byte-order mark each.
+        return (f"{NULS}\n" if NULS in line[0] else line[0].removeprefix("\ufeff") for line in LINE.finditer(text))
+
+    def _reader(self, lines: Iterable[str], strict: bool = False) -> Any:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
-
-    def _find_encoding(self) -> str:
-        from charset_normalizer import from_bytes
-
-        content = bytearray()
-        with self._open("rb") as file:
-            while block := file.read(2**20):
-                content += block
-                if len(content) > MAX_BYTES:
-                    raise MetamodelError(f"{self.path} is too large: over {MAX_BYTES / 1e9:g} GB of text")
-        matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
-        if not matches:
-            raise MetamodelError(f"{self.path} is not text in UTF-8, UTF-16 or Windows-1252")
-        return min((match.encoding for match in matches), key=ENCODINGS.index)
-
-    def _head(self) -> list[str]:
-        head, size = [], 0
-        with self._open("rt", encoding=self.encoding, newline="") as file:
-            for line in islice(_lines(file), HEAD_LINES):
-                head.append(line)
-                size += min(len(line), HEAD_CHARACTERS // 4)
-                if size > HEAD_CHARACTERS:
-                    break
-        return head
-
-
-def _lines(file: IO[str]) -> Iterator[str]:
-    # Files that were joined end to end have a byte-order mark each.
-    return (NULS if NULS in line else line.removeprefix("\ufeff") for line in file)
 
 
 def _find_separator(head: list[str], spaces: bool) -> str:
     from clevercsv import Detector
 
-    dialect = Detector().detect(
-        "".join(head).replace("\0", ""), delimiters=[*SEPARATORS, " "] if spaces else SEPARATORS
-    )
+    sample = "\n".join(line.replace("\0", "").strip(" \r\n")[:2000] for line in head)  # it is slow on long cells
+    dialect = Detector().detect(sample, delimiters=[*SEPARATORS, " "] if spaces else SEPARATORS)
     return (dialect and dialect.delimiter) or ","
 
 
 def _is_units(row: Row, data: Row) -> bool:
-    """It has fewer numbers than a row of data, and none but the unit 1."""
-    numbers = [cell for cell in row if is_number(cell)]
-    return not numbers or (set(numbers) == {"1"} and len(numbers) < sum(map(is_number, data)))
+    """It has fewer values than a row of data, and none but the unit 1."""
+    values = [cell for cell in row if is_value(cell)]
+    return not values or (set(values) == {"1"} and len(values) < sum(map(is_value, data)))
 
 
-def _find_header(rows: dict[int, Row], columns: ColumnSettings) -> int:
-    """The line with most of the names that are asked for, and then with most words: titles may lie above it."""
-    words = {line: sum(bool(cell.strip()) and not is_number(cell) for cell in row) for line, row in rows.items()}
-    first = next(iter(rows))
-    wordy = [line for line, row in rows.items() if line == first or words[line] >= len(row) / 2]
-    return max(wordy, key=lambda line: (Headers([*map(str.strip, rows[line])]).count_named(columns), words[line]))
+def _find_header(rows: dict[int, Row], columns: ColumnSettings) -> tuple[int, Row]:
+    """The last line above the data, and the header, which is empty if the table has none.
+
+    Titles may lie above a header, so it is the line with most of the names that are asked for, and then of words.
+    """
+    names, width = [name for _, name in asked(columns)], mode(map(len, rows.values()))
+    words = {line: sum(map(is_word, row)) for line, row in rows.items()}
+    named = {
+        line: sum(bool(Headers([*map(str.strip, row)]).matching(name)) for name in names if not name.isdecimal())
+        for line, row in rows.items()
+        if words[line] >= len(row) / 2 or line == min(rows)
+    }
+    line = max(named, key=lambda line: (named[line], words[line]))
+    if named[line] or (words[line] > 1 and len(rows[line]) >= width - 1 and not any(map(is_value, rows[line]))):
+        return line, rows[line]
+    line = next((line for line, row in rows.items() if len(row) == width and not row[0].startswith("#")), line)
+    cells, numbers = [cell.strip() for cell in rows[line] if cell.strip()], [str(place + 1) for place in range(width)]
+    # Names may be numbers too: those of sensors, or a frame's own, which count from 0.
+    if names and {*names} <= {*cells} and (cells == ["0", *numbers][: len(cells)] or not {*names} <= {*numbers}):
+        return line, rows[line]
+    return line - 1, []

@@ -11,21 +11,32 @@ from ..data.logs import Logs, Transitions
 from ..envs import Family
 from ..envs.faulty_family import FaultyFamily
 from ..envs.tasks import draw_tasks
+from ..errors import MetamodelError
 from ..seeds import numpy_rng
 
 TASKS, ROWS, CANDIDATES = 3, 24, 12  # of the logs; and of each of the family's ranges
 TOLERANCE = 0.2  # of the logged rewards' spread
+OTHER_ENDINGS = 0.1  # the share of episodes that may end against the rule, as by rounding
+REMEDY = "Train without --env, or with a family or task ranges that match the logs"
 REFINED_NUMBERS = 3  # a task of up to so many is searched for between the candidates too
 
 
 def check_agreement(source: str, name: str, logs: Logs, benchmark: Benchmark) -> None:
-    family = benchmark.family
+    """Refuses logs with other terminations or rewards, since the scores would be those of another task."""
+    family, rows = benchmark.family, logs.data
     if family.alive_between is not None:
-        ended = torch.zeros_like(logs.data.terminated)
+        fallen, falling = torch.zeros(2, rows.size, dtype=torch.bool)
         for column, (low, high) in family.alive_between.items():
-            ended |= (logs.data.next_obs[:, column] <= low) | (logs.data.next_obs[:, column] >= high)
-        if count := int((ended != logs.data.terminated).sum()):
-            doubt(source, f"{count:,} rows end, or fail to end, against {name}'s rule of termination")
+            reached = rows.next_obs[:, column]
+            ahead = reached + 2 * (reached - rows.obs[:, column])  # a log may stop one step short of the fall
+            fallen |= (reached <= low) | (reached >= high)
+            falling |= (ahead <= low) | (ahead >= high)
+        count = int(torch.where(rows.terminated, ~(fallen | falling), fallen).sum())
+        fault = f"{count:,} rows end, or fail to end, against {name}'s rule of termination"
+        if count > OTHER_ENDINGS * len(logs.episodes[0]):
+            raise MetamodelError(f"{source}: {fault}. Check their flags, where a time limit is truncated. {REMEDY}")
+        if count:
+            doubt(source, fault)
 
     if isinstance(family, FaultyFamily):
         return doubt(
@@ -47,7 +58,10 @@ def check_agreement(source: str, name: str, logs: Logs, benchmark: Benchmark) ->
         spaced = rows.rows(torch.linspace(0, rows.size - 1, ROWS).long())
         errors.append(_least_error(family, np.concatenate(list(candidates)), spaced))
     if (error := np.median(errors)) > TOLERANCE * float(logs.data.reward.std()):
-        doubt(source, f"the rewards differ from {name}'s by about {error:.2g} a step, so it is scored on another task")
+        raise MetamodelError(
+            f"{source}: the rewards differ from {name}'s by about {error:.2g} a step, in any task of its ranges. "
+            + REMEDY
+        )
 
 
 def _least_error(family: Family, candidates: np.ndarray, rows: Transitions) -> float:

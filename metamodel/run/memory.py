@@ -3,6 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from math import inf
+from pathlib import Path
 
 from ..config import Config
 from ..config_files import setting
@@ -16,21 +19,36 @@ def check_memory(config: Config, obs_size: int, action_size: int, learns: bool =
     """Each estimate is a floor, so nothing that could have run is refused."""
     for numbers, names in _needs(config, obs_size, action_size, learns):
         if 4 * numbers > (limit := memory_limit()):
-            name = max(names.split(), key=lambda name: setting(config, name) / max(1, setting(Config(), name)))
+            name = max(names.split(), key=lambda name: setting(config, name) / _default(name))
             raise MetamodelError(
-                f"{name} = {setting(config, name):,} needs at least {4 * numbers / 10**9:,.0f} GB of memory, "
-                f"and there are {limit / 1e9:.0f} GB"
+                f"{name} = {setting(config, name):,} needs at least {4 * numbers / 10**9:,.1f} GB of memory, "
+                f"and there are {limit / 1e9:.1f} GB"
             )
 
 
 def memory_limit() -> float:
+    """In bytes: the machine's, its container's, or what is left of the address space that this process is allowed."""
     if sys.platform == "win32":
         return 2.0**40
     import resource
 
-    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return installed if allowed == resource.RLIM_INFINITY else min(installed, allowed)
+    page, allowed = os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]
+    limits = [page * os.sysconf("SC_PHYS_PAGES"), _first_number("/sys/fs/cgroup/memory.max") or inf]
+    if allowed != resource.RLIM_INFINITY:
+        limits.append(allowed - page * _first_number("/proc/self/statm"))
+    return min(limits)
+
+
+def _first_number(path: str) -> int:
+    """Or 0, where the system has no such file or sets no limit."""
+    with suppress(OSError, ValueError):
+        return int(Path(path).read_text().split()[0])
+    return 0
+
+
+def _default(name: str) -> int:
+    usual = setting(Config(), name)
+    return 1 if usual == "auto" else max(1, usual)
 
 
 def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tuple[int, str]]:
@@ -74,6 +92,13 @@ def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tupl
             2 * layers * model.tasks_per_batch * model.rows_per_task,
             f"{sizes} model.tasks_per_batch model.rows_per_task",
         )
+        if model.history != "auto" and model.history:
+            # A linear model's normal equations in float64; or SOAP's covariances, their bases and the next bases.
+            inputs, matrices = (
+                (model.history + 1) * (obs + action),
+                4 * model.members if model.optimiser == "soap" else 4,
+            )
+            yield matrices * inputs**2, "model.history"
         yield model.z_size * (8 * model.z_size + 2048), "model.z_size"
     if "transformer" in stages:
         sizes = " ".join(f"transformer.{x}" for x in ("layers", "width", "batch", "history", "prompt"))

@@ -16,7 +16,7 @@ from ..data.table_files import open_tables
 from ..data.table_logs import read_tables
 from ..data.typed_tables import is_frame, open_frame
 from ..envs import Family
-from ..errors import MetamodelError
+from ..errors import MetamodelError, within_memory
 from ..storage import read_tensors
 from ..train.stages import planned_updates
 from .agreement import check_agreement
@@ -83,6 +83,7 @@ class OwnLogs(NamedTuple):
     """The usual one between rows, in the time column's units, which are seconds for dates. 0 if there is none."""
 
 
+@within_memory("reading the data", "Keep fewer episodes of each task")
 def read_own(
     data: Path | InMemory, columns: ColumnSettings, allow_pickle: bool, family: Family | None = None, new: bool = False
 ) -> OwnLogs:
