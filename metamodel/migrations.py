@@ -38,6 +38,11 @@ def migrated(path: Path, kind: str, version: object, content: Content) -> Conten
     return content
 
 
+def old_checksum(header: Content) -> int | None:
+    """Release 0.3.0 and those before it summed a file's tensors alone, and stored that under this key."""
+    return header.get("checksum")
+
+
 def is_same_cell(cell: Content, variant: str, asked: Content, could_resume: Callable[[str], bool]) -> bool:
     """Whether a study's stored cell is the one that is `asked` for now. No step can fill in what earlier releases left
     unrecorded, as only the study's file has it: the digest of its inputs, and before version 3 most of its settings."""

@@ -16,7 +16,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from .errors import MetamodelError
-from .migrations import FORMAT_VERSION, checked_version, migrated
+from .migrations import FORMAT_VERSION, checked_version, migrated, old_checksum
 
 Tensors = dict[str, Tensor]
 
@@ -150,8 +150,7 @@ def read_tensors(path: Path, kind: str, remedy: str = "") -> tuple[Tensors, dict
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 - not a dict
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise MetamodelError(f"{path} is damaged or not a metamodel file ({error}). {remedy}".rstrip()) from error
-    checksum = header.pop("crc32", None)
-    if checksum != _checksum(header, tensors) and header.get("checksum") != _crc32(tensors):
+    if header.pop("crc32", None) != _checksum(header, tensors) and old_checksum(header) != _crc32(tensors):
         raise MetamodelError(f"{path} is damaged: its contents do not match their checksum. {remedy}".rstrip())
     if held != kind:
         raise MetamodelError(f"{path} holds {held}, not {kind}")

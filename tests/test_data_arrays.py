@@ -18,6 +18,10 @@ def walk(rows=10, width=3):
     return {"obs": states[:-1].copy(), "action": np.ones((rows, 2)), "reward": np.arange(rows), "next_obs": states[1:]}
 
 
+def unrewarded():
+    return {key: column for key, column in walk().items() if key != "reward"}
+
+
 def flags(*set_rows, rows=10):
     return np.isin(np.arange(rows), set_rows)
 
@@ -145,7 +149,7 @@ def test_missing_next_obs_is_never_taken_from_the_next_episode():
         ([walk(), walk(width=4)], "data[1]: obs has 4 columns, but 3 in data[0]"),
         ([walk(), walk() | {"action": np.ones(10)}], "data[1]: action has 1 columns, but 2 in data[0]"),
         ([walk(), walk() | {"rewards": np.ones(10)}], "data[1]: reward and rewards name the same array"),
-        ([walk(), {"obs": 0, "action": 0}], "data[1]: missing reward or rewards, which data[0] has"),
+        ([walk(), unrewarded()], "data[1]: missing reward or rewards, which data[0] has"),
         ([walk(), {"obs": 0, "action": 0, "reward": 0}], "data[1]: missing next_obs or next_observations"),
     ],
 )

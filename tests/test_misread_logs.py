@@ -89,6 +89,7 @@ def test_resets_are_found_among_switched_commands():
 
 def test_what_was_read_and_what_was_left_out_reach_the_user_and_the_report(tmp_path):
     tasks = [walk(*[20] * 4, seed=seed) | {"timeouts": np.arange(80) % 20 == 19} for seed in range(2)]
+    tasks = [task | {"actions": np.random.default_rng(0).normal(size=(80, 2))} for task in tasks]
     tasks[0]["rewards"] = np.where(np.arange(80) == 18, 65535, tasks[0]["rewards"])
     with pytest.warns(ReadingWarning, match="reward at step 18: 65535 is a glitch"):
         metamodel.train(tmp_path, data=tasks, quiet=True, **read_table(SMALL))

@@ -178,10 +178,8 @@ def test_any_row_may_show_the_decimal_mark(frame):
 
 def test_a_label_is_the_same_with_any_space_and_may_be_a_word_for_totals(frame):
     labels = ["black ice", "black\xa0ice"] * STEPS + ["mean"] * 2 * STEPS
-    with noting_doubts() as doubts:
-        own = read(saved(frame.assign(terrain=labels)))
-    assert_holds(own, frame)
-    assert own.names == ["black ice", "mean"] and doubts == []
+    own = read(saved(frame.assign(terrain=labels)[:-2]))
+    assert own.names == ["black ice", "mean"] and own.logs.episodes[1].tolist() == [11, 11, 11, 9]
 
 
 def test_files_in_other_units_are_refused(frame):

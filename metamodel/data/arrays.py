@@ -16,6 +16,7 @@ from .glitches import array_place, without_glitches, without_rows
 from .logs import Logs, Transitions
 from .order import in_time_order
 from .steps import Columns, known_steps, with_flags
+from .stored import Shape, count_numbers
 
 Array = ArrayLike | torch.Tensor
 
@@ -67,11 +68,13 @@ def logs_from_arrays(tasks: Sequence[Mapping[str, Array]]) -> Logs:
         raise MetamodelError("the data must be a path, a data frame, or a list with one dict of arrays a task")
     if not len(tasks):
         raise MetamodelError("the data holds no tasks")
-    check_rewarded({f"data[{index}]": task for index, task in enumerate(tasks)})
-    checked = [(f"data[{index}]", from_named(f"data[{index}]", task)) for index, task in enumerate(tasks)]
-    check_size("the data", sum(column.numel() for _, task in checked for column in task[:4]))
-    shapes = {f"data[{index}]": np.shape(task.get("exogenous", ())) for index, task in enumerate(tasks)}
-    return without_flaws(gather(checked, sum(task.size for _, task in checked), exogenous_width(shapes)), [*shapes])
+    checked, shapes = {}, {}
+    for source, task in ((f"data[{index}]", task) for index, task in enumerate(tasks)):
+        checked[source] = from_named(source, task)
+        shapes[source] = {name: np.shape(task[key]) for name, key in find_keys(source, task).items()}
+    check_size("the data", sum(map(count_numbers, shapes.values())))
+    rows = sum(task.size for task in checked.values())
+    return without_flaws(gather(checked.items(), rows, exogenous_width(shapes)), [*shapes])
 
 
 def find_keys(source: str, keys: Collection[str]) -> dict[str, str]:
@@ -124,7 +127,7 @@ def without_flaws(logs: Logs, sources: Sequence[str]) -> Logs:
     for source, task in zip(sources, logs.tasks(), strict=True):
         finite = torch.stack([column.reshape(task.size, -1).isfinite().all(1) for column in task[:4]]).all(0)
         place = partial(array_place, source, rows=finite.nonzero()[:, 0])
-        kept = without_glitches(source, task if finite.all() else without_rows(task, ~finite), place)
+        kept = without_glitches(source, without_rows(task, ~finite), place)
         _check_length(source, kept)
         offsets.append(offsets[-1] + kept.size)
         for whole, part in zip(logs.data, kept, strict=True):
@@ -155,21 +158,16 @@ def check_widths(source: str, rows: Transitions, other_source: str, other: Trans
             raise MetamodelError(f"{source}: {name} has {width} columns, but {expected} in {other_source}")
 
 
-def exogenous_width(shapes: Mapping[str, tuple[int, ...]]) -> int:
-    """The one that all sources share, from the shapes of their exogenous inputs: (0,) where there are none."""
-    widths = {source: prod(shape[1:]) if any(shape) else 0 for source, shape in shapes.items()}
-    first, expected = next(iter(widths.items()))
+def exogenous_width(tasks: Mapping[str, Mapping[str, Shape]]) -> int:
+    """From the shapes of each source's columns. All must have the same such inputs, and all or none rewards."""
+    widths = {source: prod(held["exogenous"][1:]) if "exogenous" in held else 0 for source, held in tasks.items()}
+    first, rewarded = next(iter(tasks)), [source for source, held in tasks.items() if "reward" in held]
     for source, width in widths.items():
-        if width != expected:
-            raise MetamodelError(f"{source}: exogenous has {width} columns, but {expected} in {first}")
-    return expected
-
-
-def check_rewarded(tasks: Mapping[str, Collection[str]]) -> None:
-    """From the keys of each source. Zeros may stand in for the rewards of all tasks, but not of some."""
-    sources = {any(key in keys for key in SPELLINGS["reward"]): source for source, keys in reversed([*tasks.items()])}
-    if len(sources) > 1:
-        raise MetamodelError(f"{sources[False]}: missing reward or rewards, which {sources[True]} has")
+        if rewarded and "reward" not in tasks[source]:
+            raise MetamodelError(f"{source}: missing reward or rewards, which {rewarded[0]} has")
+        if width != widths[first]:
+            raise MetamodelError(f"{source}: exogenous has {width} columns, but {widths[first]} in {first}")
+    return widths[first]
 
 
 def check_size(source: str, numbers: int, at_least: bool = False) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from ..errors import MetamodelError
-from .arrays import SPELLINGS, check_rewarded, find_keys, from_named
+from .arrays import SPELLINGS, find_keys, from_named
 from .endings import mark_time_limits
 from .logs import Logs, Transitions
-from .stored import Shape, StoredTask, blaming, count_numbers, npy_shape, visible
+from .stored import Shape, StoredTask, blaming, npy_shape, visible
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 KEYS = [key for spellings in SPELLINGS.values() for key in spellings]
@@ -22,12 +22,11 @@ KEYS = [key for spellings in SPELLINGS.values() for key in spellings]
 def find_tasks(place: Path) -> list[StoredTask]:
     """In a folder, or of one file. A file with none of the known arrays, such as a saved normaliser, is no task."""
     tasks: dict[str, StoredTask] = {}
-    keys = {}
     for path in visible(place, "**/*") if place.is_dir() else [place]:
         if path.suffix.lower() not in SUFFIXES or path.is_dir():
             continue
         with blaming(path):
-            held = _npz_shapes(path) if _is_npz(path) else _hdf5_shapes(path)
+            held = _npz_shapes(path) if path.suffix.lower() == ".npz" else _hdf5_shapes(path)
         if held.keys().isdisjoint(KEYS):
             continue
         if place not in (path, path.parent):
@@ -37,16 +36,8 @@ def find_tasks(place: Path) -> list[StoredTask]:
         if path.stem in tasks:
             raise MetamodelError(f"{tasks[path.stem].path} and {path} are two files for one task; keep one")
         shapes = {name: held[key] for name, key in find_keys(str(path), held).items()}
-        keys[str(path)] = held
-        rows = shapes["obs"][0] if shapes["obs"] else 0
-        load, exogenous = partial(_load, path), shapes.get("exogenous", (0,))
-        tasks[path.stem] = StoredTask(path.stem, path, rows, count_numbers(shapes), load, exogenous)
-    check_rewarded(keys)
+        tasks[path.stem] = StoredTask(path.stem, path, sum(shapes["obs"][:1]), shapes, partial(_load, path))
     return list(tasks.values())
-
-
-def _is_npz(path: Path) -> bool:
-    return path.suffix.lower() == ".npz"
 
 
 def _npz_shapes(path: Path) -> Mapping[str, Shape]:
@@ -64,7 +55,8 @@ def _hdf5_shapes(path: Path) -> Mapping[str, Shape]:
 
 
 def _load(path: Path) -> Transitions:
-    with blaming(path), np.load(path, allow_pickle=False) if _is_npz(path) else h5py.File(path, "r") as arrays:
+    read = partial(np.load, allow_pickle=False) if path.suffix.lower() == ".npz" else h5py.File
+    with blaming(path), read(path) as arrays:
         task = from_named(str(path), arrays)
         if "mc_rewards" in arrays:  # MACAW's buffers set `terminals` at the time limit too
             mark_time_limits(path, Logs(task, torch.tensor([0, task.size])))

@@ -16,13 +16,9 @@ TASK_NAME = re.compile(r"goal_idx\d+")
 STEP = re.compile(r"step(\d+)")
 
 
-def is_task(folder: Path) -> bool:
-    return any(folder.glob(EPISODES))
-
-
 def find_tasks(folder: Path, allow_pickle: bool) -> list[StoredTask]:
-    folders = [path for path in visible(folder, "*/") if is_task(path) or TASK_NAME.fullmatch(path.name)]
-    if not folders and is_task(folder):
+    folders = [path for path in visible(folder, "*/") if any(path.glob(EPISODES)) or TASK_NAME.fullmatch(path.name)]
+    if not folders and any(folder.glob(EPISODES)):
         folders = [folder]
     if folders and not allow_pickle:
         raise MetamodelError(
@@ -43,8 +39,9 @@ def _measure(folder: Path) -> StoredTask:
         if len(shape) < 2 or shape[1] < 4:
             raise MetamodelError(f"{path} must hold rows of (obs, action, reward, next_obs), not shape {list(shape)}")
         rows += shape[0]
-    width = sum(column[0].numel() for column in _episode(paths[0]))  # a header does not tell its objects' sizes
-    return StoredTask(folder.name, folder, rows, rows * width, partial(_load, paths))
+    first = _episode(paths[0])._asdict()  # a header does not tell its objects' sizes
+    shapes = {name: (rows, *column.shape[1:]) for name, column in first.items()}
+    return StoredTask(folder.name, folder, rows, shapes, partial(_load, paths))
 
 
 def _load(paths: list[Path]) -> Transitions:

@@ -12,7 +12,7 @@ import torch
 
 from .doubts import doubt
 from .logs import Transitions
-from .order import chained_order
+from .order import chained_order, jumps
 
 # What buses and loggers write when they have no reading.
 FILL_VALUES = (9999, 99999, 999999, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32)
@@ -35,16 +35,11 @@ class Glitch(NamedTuple):
 
 
 def without_glitches(source: str, rows: Transitions, place: Callable[[Glitch], str] | None = None) -> Transitions:
-    """The rows [N], in any order, less those that hold a glitch. An episode is truncated where one was.
-
-    `place` says where a glitch lies in the source, if that is no set of arrays.
-    """
-    dropped = glitchy_rows(source, rows, place)
-    return without_rows(rows, dropped) if dropped.any() else rows
+    return without_rows(rows, glitchy_rows(source, rows, place))
 
 
 def glitchy_rows(source: str, rows: Transitions, place: Callable[[Glitch], str] | None = None) -> torch.Tensor:
-    """[N] whether each holds a glitch, with a warning if any does."""
+    """[N] whether each row, in any order, holds a glitch, with a warning. `place` says where one lies in a table."""
     dropped = torch.zeros_like(rows.terminated)
     if glitches := find_glitches(rows):
         dropped[[glitch.row for glitch in glitches]] = True
@@ -56,6 +51,8 @@ def glitchy_rows(source: str, rows: Transitions, place: Callable[[Glitch], str] 
 
 def without_rows(rows: Transitions, dropped: torch.Tensor) -> Transitions:
     """Each episode is truncated before a row that is dropped."""
+    if not dropped.any():
+        return rows
     cut = dropped.roll(-1) & ~rows.terminated
     cut[-1] = False
     return rows._replace(truncated=rows.truncated | cut).rows(~dropped)
@@ -96,7 +93,7 @@ class _Path:
 
     def __init__(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> None:
         order = chained_order(obs, next_obs)
-        ends = np.flatnonzero(np.append((next_obs[order[:-1]] != obs[order[1:]]).any(1), True))
+        ends = np.flatnonzero(jumps(obs[order], next_obs[order]))
         self.readings = np.insert(obs[order], ends + 1, next_obs[order[ends]], axis=0)
         self.leaving = np.insert(order, ends + 1, -1)
         self.place_of = np.argsort(self.leaving)[len(ends) :]

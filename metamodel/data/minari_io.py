@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from ..errors import MetamodelError
 from .arrays import as_transitions
 from .logs import Logs, Transitions
-from .steps import jumps
+from .order import jumps
 from .stored import StoredTask, blaming, natural_order, visible
 
 METADATA = "data/metadata.json"
@@ -30,12 +30,8 @@ def require_minari() -> ModuleType:
     return minari
 
 
-def is_task(folder: Path) -> bool:
-    return (folder / METADATA).exists()
-
-
 def find_tasks(folder: Path) -> list[StoredTask]:
-    if is_task(folder):
+    if (folder / METADATA).exists():
         return [_measure(folder.name, folder)]
     found = [path for depth in range(1, DEEPEST_ID + 1) for path in visible(folder, "*/" * depth + METADATA)]
     names = sorted((path.parents[1].relative_to(folder).as_posix() for path in found), key=natural_order)
@@ -97,8 +93,8 @@ def _measure(name: str, folder: Path) -> StoredTask:
             raise MetamodelError(
                 f"{folder}: {kind} must be a flat Box, not {space}: images, dicts and discrete spaces are not supported"
             )
-    width = 2 * storage.observation_space.shape[0] + storage.action_space.shape[0] + 1
-    return StoredTask(name, folder, rows, rows * width, partial(_load, folder, storage, rows))
+    shapes = {"obs": (rows, *storage.observation_space.shape), "action": (rows, *storage.action_space.shape)}
+    return StoredTask(name, folder, rows, shapes | {"reward": (rows,)}, partial(_load, folder, storage, rows))
 
 
 def _load(folder: Path, storage: Any, rows: int) -> Transitions:

@@ -11,7 +11,7 @@ from .columns import unnamed_columns
 from .doubts import doubt
 from .endings import mark_terminations
 from .logs import Logs, Transitions
-from .stored import StoredTask, blaming
+from .stored import StoredTask, blaming, count_numbers
 from .table_files import open_tables
 
 
@@ -27,9 +27,9 @@ def read_logs(
     """
     with blaming(path):
         tasks, mend_flags = _find_tasks(path, allow_pickle)
-    exogenous = exogenous_width({str(task.path): task.exogenous_shape for task in tasks})
+    exogenous = exogenous_width({str(task.path): task.shapes for task in tasks})
     obs_size = None if exogenous else obs_size  # no environment has such inputs, so nothing is narrowed to fit one
-    check_size(str(path), sum(task.numbers for task in tasks))
+    check_size(str(path), sum(count_numbers(task.shapes) for task in tasks))
     loaded = ((str(task.path), _narrowed(task.path, task.load(), obs_size, released_columns)) for task in tasks)
     logs = gather(loaded, sum(task.rows for task in tasks), exogenous)
     if mend_flags:

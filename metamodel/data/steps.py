@@ -5,15 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from .doubts import doubt
+from .order import jumps
 from .resets import find_resets
 
 Columns = dict[str, np.ndarray]
-
-
-def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
-    """[rows] whether the log goes on from another state than this row reached, or not at all."""
-    reached, following = next_obs[:-1], obs[1:]
-    return np.append(((reached != following) & ~(np.isnan(reached) & np.isnan(following))).any(axis=1), True)
 
 
 def with_flags(columns: Columns) -> Columns:

@@ -23,9 +23,8 @@ class StoredTask(NamedTuple):
     name: str
     path: Path
     rows: int  # at most: loading may drop some
-    numbers: int
+    shapes: Mapping[str, Shape]  # of its columns
     load: Callable[[], Transitions]
-    exogenous_shape: Shape = (0,)
 
 
 def natural_order(name: str) -> tuple[list[str | float], str]:

@@ -1,5 +1,6 @@
 """What all kinds of table share: named columns, whose cells are read as numbers, times or labels."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from .cells import BadCell, Cells, is_dated, label, marks, numbers, seconds
 
 Chunk = tuple[np.ndarray, list[Cells]]  # what its user calls each row, and the cells of some columns
 LABELS = ("task", "episode")
+NUMBERS = {"obs": 2, "exogenous": 2, "action": 1, "reward": 1}  # that a cell becomes
 
 
 class Table:
@@ -40,28 +42,23 @@ class Table:
 
         A task or an episode is its place in `labels`. `numbers_before`, the logs so far, counts towards the limit.
         """
-        wanted = [(role, place) for role, found in places.items() for place in found]
         own = len(self.headers) - len(self.constants)
-        stored = sorted({place for _, place in wanted if place < own})
-        width = sum(2 if role in ("obs", "exogenous") else role in ("action", "reward") for role, _ in wanted)
+        stored = sorted({place for found in places.values() for place in found if place < own})
+        width = sum(NUMBERS.get(role, 0) * len(found) for role, found in places.items())
         check_size("the data", numbers_before + width * self.least_rows, at_least=True)
 
         self.labels: dict[str, dict[str, int]] = {role: {} for role in LABELS}
         self._shown: dict[int, str] = {}  # the decimal mark that each column shows
         self._unsure: dict[tuple[int, str], str] = {}  # the first number such as 1.070, by column and mark
-        lines, parts, count = [], [], 0
+        lines, parts, count = [], defaultdict(list), 0
         for some, columns in self.chunks(stored):
             count += len(some)
             check_size("the data", numbers_before + width * count, at_least=True)
             cells = dict(zip(stored, columns, strict=True))
             cells |= {place: [text] * len(some) for place, text in enumerate(self.constants, own)}
             lines.append(some)
-            parts.append(
-                {
-                    role: np.column_stack([self._values(role, some, i, cells[i]) for i in places[role]])
-                    for role in places
-                }
-            )
+            for role, found in places.items():
+                parts[role].append(np.column_stack([self._values(role, some, place, cells[place]) for place in found]))
         if not count:
             raise MetamodelError(f"{self.source} has no rows of data")
         shown = "".join({*self._shown.values()}) or self.mark
@@ -71,7 +68,7 @@ class Table:
                     f"{cell}, whose {mark!r} may mark thousands or decimals. Save the table without marks between "
                     "thousands, and with one more decimal if this is one"
                 )
-        return np.concatenate(lines), {role: np.concatenate([part.pop(role) for part in parts]) for role in places}
+        return np.concatenate(lines), {role: np.concatenate(parts.pop(role)) for role in places}
 
     def _values(self, role: str, lines: np.ndarray, place: int, cells: Cells) -> np.ndarray:
         def holds(index: int) -> str:

@@ -46,7 +46,7 @@ class TextTable(Table):
             rows = dict((reader.line_num, row) for row in reader if "".join(row).strip())  # by their last lines
         if not rows:
             raise MetamodelError(f"{path} is empty")
-        self.mark = "." if self.separator in ", " else ""
+        self.mark = "." if self.separator in ", " else ""  # the others are usual where points mark thousands
         self.header_line, self.header = _find_header(rows, columns)
         body = [row for line, row in rows.items() if line > self.header_line] or [self.header]
         self.headers = [name.strip() for name in self.header] or [
@@ -90,22 +90,23 @@ class TextTable(Table):
             elif len(row) == self.width or not row[0].startswith("#"):
                 footer.append((line, row))
                 if len(footer) > len(self.top) + FOOTER_LINES or not (len(row) < self.width or self._is_total(row)):
-                    for line, row in footer:
-                        if len(row) != self.width or "".join(row[self.named :]).strip():
-                            more = "fewer" if len(row) < self.width else "more"
-                            raise MetamodelError(
-                                f"{self.place(line)} has {more} cells than the table has columns ({self.named})"
-                            )
-                        yield line, row
-                    footer.clear()
+                    yield from map(self._checked, footer)
+                    footer, self.example = [], row
         self._forgive(footer)
 
+    def _checked(self, record: tuple[int, Row]) -> tuple[int, Row]:
+        line, row = record
+        if len(row) != self.width or "".join(row[self.named :]).strip():
+            more = "fewer" if len(row) < self.width else "more"
+            raise MetamodelError(f"{self.place(line)} has {more} cells than the table has columns ({self.named})")
+        return record
+
     def _is_total(self, row: Row) -> bool:
-        """It starts with a word such as Total, or with any word where the other rows have a value."""
-        for cell, usual in zip(row, self.example, strict=False):
-            if cell:
-                return cell[0].isalpha() and bool(SUMMARY.fullmatch(cell) or (is_value(usual) and is_word(cell)))
-        return False
+        """Unlike the row before, it starts with a word such as Total, or with any word in place of a value."""
+        cell, usual = next((pair for pair in zip(row, self.example, strict=False) if pair[0]), ("", ""))
+        return (
+            cell != usual and cell[0].isalpha() and bool(SUMMARY.fullmatch(cell) or (is_value(usual) and is_word(cell)))
+        )
 
     def _forgive(self, footer: list[tuple[int, Row]]) -> None:
         for line, row in footer:
@@ -138,8 +139,8 @@ class TextTable(Table):
         from bs4 import UnicodeDammit
 
         with gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb") as file:
-            if file.seek(0, os.SEEK_END) > MAX_BYTES:
-                raise MetamodelError(f"{self.path} is too large: over {MAX_BYTES / 1e9:g} GB of text")
+            if not 0 < (size := file.seek(0, os.SEEK_END)) <= MAX_BYTES:
+                raise MetamodelError(f"{self.path} is {f'too large: over {MAX_BYTES / 1e9:g} GB' if size else 'empty'}")
             file.seek(0)
             decoded = UnicodeDammit(file.read(), user_encodings=ENCODINGS)
         if (text := decoded.unicode_markup) is None or decoded.contains_replacement_characters:

@@ -11,20 +11,17 @@ from ..errors import MetamodelError
 from .arrays import named_columns, transitions_of
 from .endings import mark_terminations, mark_time_limits
 from .logs import Logs, Transitions
-from .steps import jumps
-from .stored import StoredTask, blaming, count_numbers, npy_shape, visible
+from .order import jumps
+from .stored import StoredTask, blaming, npy_shape, visible
 
 FILES = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "next_obs", "terminated": "terminals"}
 TASK_NAME = re.compile(r"(seed_\d+_)?goal(_-?\d[\d.e-]*)+")
 
 
-def is_task(folder: Path) -> bool:
-    return any((folder / f"{stem}.npy").exists() for stem in FILES.values())
-
-
 def find_tasks(folder: Path) -> list[StoredTask]:
     # A folder that is named like a task and holds nothing is a failed run, to be reported and not passed over.
-    folders = [path for path in visible(folder, "*/") if is_task(path) or TASK_NAME.fullmatch(path.name)]
+    held = {path.parent for stem in FILES.values() for path in visible(folder, f"*/{stem}.npy")}
+    folders = [path for path in visible(folder, "*/") if path in held or TASK_NAME.fullmatch(path.name)]
     if not folders and (folder / "obs.npy").exists():
         folders = [folder]
     return [_measure(path) for path in folders]
@@ -52,7 +49,7 @@ def _measure(folder: Path) -> StoredTask:
             raise MetamodelError(
                 f"{paths[name]} has shape {list(shape)}, whose rows do not match {list(shapes['obs'])} in obs.npy"
             )
-    return StoredTask(folder.name, folder, prod(leading), count_numbers(shapes), partial(_load, folder, leading))
+    return StoredTask(folder.name, folder, prod(leading), shapes, partial(_load, folder, leading))
 
 
 def _load(folder: Path, leading: tuple[int, ...]) -> Transitions:
