@@ -43,6 +43,12 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     return int(value)
 
 
+def true_or_false(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise MetamodelError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def usable_device(name: Any) -> torch.device:
     try:
         if torch.device(name).type not in ("cpu", "cuda"):
@@ -55,10 +61,14 @@ def usable_device(name: Any) -> torch.device:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Switches autocast off on every device: it would round states, too."""
-    with ExitStack() as undo:
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            undo.enter_context(torch.autocast(kind, enabled=False))
+    kinds = [*filter(torch.is_autocast_enabled, ("cpu", "cuda"))]
+    for kind in kinds:
+        torch.set_autocast_enabled(kind, False)
+    try:
         yield
+    finally:
+        for kind in kinds:
+            torch.set_autocast_enabled(kind, True)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
     sum over t < H of discount^t r(s_t, a_t)  [+ discount^H V(s_H)]
 
 over sampled trajectories as in PETS (Chua et al., 2018); or with a policy's prior and its critic's V, as in TD-MPC
-(Hansen et al., 2022).
+(Hansen et al., 2022). Each r is charged for the model's distrust, by the rule in `trust.py`.
 """
 
 from functools import partial
@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional as F
 
-from .checks import finite_copy, whole_number
+from .checks import finite_copy, true_or_false, whole_number
 from .dynamics import Dynamics, EnsembleDynamics, step_by_step
 from .limits import Limits
 from .optimisers import optimise
 from .policy import Agent, Policy
 from .settings import MetamodelError, SearchSettings
+from .trust import cautious_path
 
 CHUNK_ROWS = 10_240  # trajectories rolled out at once: bounds memory, whatever the number of plans
 
@@ -29,7 +30,7 @@ class MPC(Agent):
     """Searches action sequences in a model and takes the best one's first action.
 
     With a `guide`, a plan is a sequence of offsets from the guide's own actions, and its critic values
-    the state where the plan ends.
+    the state where the plan ends. With `trust=False`, the model is believed everywhere.
     """
 
     def __init__(
@@ -42,9 +43,11 @@ class MPC(Agent):
         discount: float = 1.0,
         seed: int = 0,
         limits: Limits | None = None,
+        *,
+        trust: bool = True,
     ) -> None:
         self.dynamics, self.guide, self.discount, self.limits = dynamics, guide, discount, limits
-        self.settings = settings or SearchSettings()
+        self.settings, self.trust = settings or SearchSettings(), true_or_false("trust", trust)
         if not callable(getattr(dynamics, "step", None)) or not isinstance(self.settings, SearchSettings):
             raise MetamodelError("MPC takes an object with step(obs, action), two bounds, and SearchSettings")
         self.settings.check()
@@ -111,11 +114,12 @@ class MPC(Agent):
             return action.clamp(self.low, self.high).expand(*rows, -1)
 
         obs, steps = start[:, None].expand(*rows, -1), len(offsets)
-        if self.is_ensemble and (self.samples or not self.settings.penalty):
-            ensemble = cast(EnsembleDynamics, self.dynamics)
-            path = ensemble.roll_out(obs, act, steps, self.generator if self.samples else None, self.decisions)
+        if self.is_ensemble:
+            ensemble, generator = cast(EnsembleDynamics, self.dynamics), self.generator if self.samples else None
+            path = ensemble.roll_out(obs, act, steps, generator, self.decisions, self.trust)
         else:
-            path = step_by_step(self.dynamics, obs, act, steps, self.settings.penalty)
+            path = step_by_step(self.dynamics, obs, act, steps)
+        path = cautious_path(path) if self.trust else path
         rewards = torch.cat([path.reward, self.guide.value(path.next_obs[-1])[None]]) if self.guide else path.reward
         weights = (self.discount * ~path.terminated[: len(rewards) - 1]).cumprod(0)
         total = rewards[0] + (weights * rewards[1:]).sum(0)

@@ -5,18 +5,20 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import prod
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 
 Layers = list[tuple[Tensor, Tensor]]
 Members = slice | list[int]
 ALL = slice(None)
 CLIP = 10.0  # standard deviations
-MANY_ROWS = 128  # for each member: on fewer, products in bfloat16 cost more to call than they save
+# For each member. On fewer rows, products in bfloat16 and fused layers cost more to call than they save.
+MANY_ROWS, FUSED_ROWS = 128, 192
 _may_reduce = ContextVar("may_reduce", default=True)
 
 
@@ -29,6 +31,9 @@ def fast_dtype(device_type: str) -> torch.dtype:
         # The query is private to torch. Without it, float32 is right everywhere.
         native = device_type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
+
+
+_native_dtype = fast_dtype  # whatever a benchmark puts in its place
 
 
 @contextmanager
@@ -53,6 +58,7 @@ class Weights:
     """The hidden layers in a narrower type, for many rows."""
     gain: Tensor | None = None
     skip: bool = False
+    many_rows: int = MANY_ROWS
 
     def with_gain(self, gain: Tensor) -> "Weights":
         """Each task's gain [members, tasks, 1, width] multiplies the last hidden layer of rows [tasks or 1, rows]."""
@@ -74,28 +80,77 @@ class Weights:
 
     def features(self, x: Tensor) -> Tensor:
         """[members, *rows, width] what the last layer is given."""
-        hidden = self._hidden(x.flatten(1, -2)).unflatten(1, x.shape[1:-1])
-        return torch.cat([hidden, x.expand(*hidden.shape[:-1], -1)], dim=-1) if self.skip else hidden
+        return self._features(x) if x.ndim == 3 else self._features(x.flatten(1, -2)).unflatten(1, x.shape[1:-1])
 
     def output(self, features: Tensor) -> Tensor:
-        (weight, bias), features = self.last, features if self.gain is None else features * self.gain
-        return torch.baddbmm(bias, features.flatten(1, -2), weight).unflatten(1, features.shape[1:-1])
+        features = features if self.gain is None else features * self.gain
+        if features.ndim == 3:
+            return self._output(features)
+        return self._output(features.flatten(1, -2)).unflatten(1, features.shape[1:-1])
 
-    def _hidden(self, x: Tensor) -> Tensor:
-        layers = self.reduced if self.reduced and _is_many(x) else self.hidden
+    def _features(self, given: Tensor) -> Tensor:
+        layers, dtype = self.hidden, self.last[0].dtype
+        if self.reduced and _has_rows(given, self.many_rows) and _may_reduce.get():
+            layers = self.reduced
         first = layers[0][0]
-        x = x if x.dtype == first.dtype else x.to(first.dtype)
-        x = x if x.shape[0] == first.shape[0] else x.expand(first.shape[0], -1, -1)
+        x = given if given.dtype == first.dtype else given.to(first.dtype)
+        if x.shape[0] != first.shape[0]:
+            x, given = x.expand(first.shape[0], -1, -1), given.expand(first.shape[0], -1, -1)
+        if self.smooth and not self.layer_norm and _may_fuse(x, layers):
+            features, width = x.new_empty(*x.shape[:2], self.last[0].shape[1], dtype=dtype), layers[-1][0].shape[2]
+            _fused(x, layers, "swish", features[..., :width])
+            if self.skip:
+                features[..., width:] = given
+            return features
         for index, (weight, bias) in enumerate(layers):
             x = torch.baddbmm(bias, x, weight)
             x = F.layer_norm(x, x.shape[-1:]) if self.layer_norm and index == 0 else x
             x = F.silu(x, inplace=not x.requires_grad) if self.smooth else x.relu_()
-        return x if x.dtype == self.last[0].dtype else x.to(self.last[0].dtype)
+        x = x if x.dtype == dtype else x.to(dtype)
+        return torch.cat([x, given], dim=-1) if self.skip else x
+
+    def _output(self, x: Tensor) -> Tensor:
+        weight, bias = self.last
+        if _may_fuse(x, [self.last]):
+            return _fused(x, [self.last], "none", x.new_empty(*x.shape[:2], weight.shape[2]))
+        return torch.baddbmm(bias, x, weight)
 
 
-def _is_many(x: Tensor) -> bool:
+def _has_rows(x: Tensor, least: int) -> bool:
     """An exported program takes any number of rows, and must not depend on this CPU."""
-    return not torch.compiler.is_compiling() and x.shape[1] >= MANY_ROWS and _may_reduce.get()
+    return not torch.compiler.is_compiling() and x.shape[1] >= least
+
+
+def _may_fuse(x: Tensor, layers: Layers) -> bool:
+    """The fused kernel has no derivative, takes no part in `vmap`, and has one bias for all rows."""
+    return (
+        _has_rows(x, FUSED_ROWS)
+        and x.is_cpu
+        and x.dtype in _fused_dtypes()
+        and all(bias.shape[1] == 1 for _, bias in layers)
+        and all(map(_is_plain, chain([x], *layers)))
+    )
+
+
+def _is_plain(x: Tensor) -> bool:
+    is_recorded = x.requires_grad and torch.is_grad_enabled()
+    return not is_recorded and torch.func.debug_unwrap(x) is x and forward_ad.unpack_dual(x).tangent is None
+
+
+@cache
+def _fused_dtypes() -> set[torch.dtype]:
+    """The kernel is private to torch, whose compiler calls it. Without it, the plain product gives the same."""
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return {torch.float32, _native_dtype("cpu")} if is_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise") else set()
+
+
+def _fused(x: Tensor, layers: Layers, activation: str, out: Tensor) -> Tensor:
+    """By oneDNN, with the bias and the activation in the product's own pass. On AMD's CPUs it is twice as fast."""
+    for member, rows in enumerate(x):
+        for weight, bias in layers:
+            rows = torch.ops.mkldnn._linear_pointwise(rows, weight[member].T, bias[member, 0], activation, [], "")
+        out[member] = rows
+    return out
 
 
 class StackedMLP(nn.Module):

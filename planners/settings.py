@@ -75,20 +75,18 @@ class GradientSettings:
 @dataclass(frozen=True)
 class SearchSettings:
     optimiser: Literal["cem", "mppi"] = "cem"
-    horizon: Count = 10
-    plans: Annotated[int, (2, inf)] = 48
+    horizon: Count = 12
+    plans: Annotated[int, (2, inf)] = 128
     """Action sequences scored in each iteration."""
-    iterations: Count = 2
-    particles: Natural = 1
+    iterations: Count = 3
+    particles: Natural = 0
     """Sampled trajectories for each plan, each in one ensemble member; 0 follows the ensemble's mean."""
-    elite_share: Share = 0.15
+    elite_share: Share = 0.1
     """CEM: the share of plans that the next distribution is fitted to."""
     temperature: Positive = 0.5
     """MPPI: the softmax temperature, in standard deviations of the scores."""
-    noise: Positive = 0.6
+    noise: Positive = 0.4
     """Initial standard deviation of actions, as a share of half their range."""
-    penalty: Weight = 0.0
-    """Reward subtracted for each unit of the model's uncertainty; needs `particles = 0`."""
 
     def check(self) -> None:
         """For settings made in Python; a run's are checked as its config is read."""

@@ -60,6 +60,23 @@ def test_actions_are_clipped_and_uncertainty_is_passed_on():
     assert (obs.tolist(), info) == ([2], {"uncertainty": 1})
 
 
+@pytest.mark.parametrize("library", ["gymnasium", "stable_baselines3"])
+def test_a_doubtful_step_earns_less_and_a_lost_one_leads_nowhere(library):
+    class Doubtful(Line):
+        def step(self, obs, action):
+            step = super().step(obs, action)
+            return step._replace(trust=1 - action[..., 0] / 2, stake=step.reward + 1)
+
+    def outcome(**options):
+        env = (ModelVectorEnv if library == "gymnasium" else vec_env)(Doubtful(), [0.5], 9, 3, **options)
+        env.reset()
+        obs, reward, *_ = env.step(np.float32([[0], [0.5], [2]]))
+        return [*obs[:, 0], *reward]
+
+    assert outcome() == pytest.approx([0.5, 1, 0.5, 0.5, -1 + 2 * 0.75**4, -1])
+    assert outcome(trust=False) == [0.5, 1, 2.5] * 2
+
+
 def test_the_vector_environment_matches_gymnasiums_own_batching():
     ours = ModelVectorEnv(Line(), [0.0], 4, num_envs=3)
     theirs = gym.vector.SyncVectorEnv([lambda: ModelEnv(Line(), [0.0], 4)] * 3)

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,7 +58,24 @@ class Cart:
         return Step(place, reward, reward > 1, 0 * reward)
 
 
-def mbrl_agent(name, dynamics):
+class Mirage:
+    """It promises the more, the further right an action is, and is trusted only up to 0.2. If it `jumps`, an action
+    beyond 0.8 also lands where every later step is trusted and pays well."""
+
+    obs_size, action_low, action_high = 1, torch.tensor([-1.0]), torch.tensor([1.0])
+
+    def __init__(self, offset=0.0, jumps=False):
+        self.offset, self.jumps = offset, jumps
+
+    def step(self, obs, action):
+        push = action[..., 0]
+        stake, trust = 1 + push, (-5 * (push - 0.2).relu()).exp()
+        if self.jumps:
+            obs, stake = obs + (action > 0.8), stake + 10 * (obs[..., 0] > 0)
+        return Step(obs, stake + self.offset, push > 9, 0 * push, trust, stake)
+
+
+def mbrl_agent(name, dynamics, **options):
     from mbrl.planning import create_trajectory_optim_agent_for_model
     from omegaconf import OmegaConf
 
@@ -72,28 +90,28 @@ def mbrl_agent(name, dynamics):
         "planning_horizon": HORIZON,
         "optimizer_cfg": optimiser | {"population_size": 100} | MBRL_OPTIMISERS[name],
     }
-    return create_trajectory_optim_agent_for_model(ModelEnv(dynamics), OmegaConf.create(config), 2).act
+    return create_trajectory_optim_agent_for_model(ModelEnv(dynamics, **options), OmegaConf.create(config), 2).act
 
 
-def mppi_agent(dynamics):
+def mppi_agent(dynamics, **options):
     from metamodel.adapters.pytorch_mppi import MPPI
 
-    controller = MPPI(dynamics, num_samples=300, horizon=HORIZON, lambda_=0.2)
+    controller = MPPI(dynamics, num_samples=300, horizon=HORIZON, lambda_=0.2, **options)
     return lambda obs: controller.command(obs).numpy()
 
 
-def torchrl_agent(dynamics, wrap=lambda env: env):
+def torchrl_agent(dynamics, wrap=lambda env: env, **options):
     from tensordict import TensorDict
-    from torchrl.modules import CEMPlanner
 
-    from metamodel.adapters.torchrl import ModelEnv
+    from metamodel.adapters.torchrl import CEMPlanner, ModelEnv
 
-    planner = CEMPlanner(wrap(ModelEnv(dynamics, np.zeros(dynamics.obs_size))), HORIZON, 2, 200, 10)
+    planner = CEMPlanner(wrap(ModelEnv(dynamics, np.zeros(dynamics.obs_size), **options)), HORIZON, 2, 200, 10)
     return lambda obs: planner(TensorDict(observation=torch.tensor(obs)))["action"].numpy()
 
 
-def our_agent(dynamics):
-    return MPC(dynamics, dynamics.action_low, dynamics.action_high, SearchSettings(horizon=HORIZON, plans=200)).act
+def our_agent(dynamics, **options):
+    settings = SearchSettings(horizon=HORIZON, plans=200)
+    return MPC(dynamics, dynamics.action_low, dynamics.action_high, settings, **options).act
 
 
 AGENTS = {f"mbrl-{name}": partial(mbrl_agent, name) for name in MBRL_OPTIMISERS}
@@ -133,6 +151,23 @@ def test_the_last_step_of_an_episode_is_paid(make_agent):
 
 def test_a_plan_that_the_model_cannot_score_loses(make_agent):
     assert first_action(make_agent(Cliff(ends=False, jump=torch.nan, stay=-1.0))) < 0
+
+
+@pytest.mark.parametrize("model", [Mirage(), Mirage(-100), Mirage(jumps=True)], ids=["gain", "cost", "jump"])
+def test_the_planner_is_fooled_without_trust_and_not_with_it(make_agent, model):
+    def settled(act):
+        return [first_action(act) for _ in range(3)][-1]
+
+    assert -0.4 < settled(make_agent(model)) < 0.35 < 0.5 < settled(make_agent(model, trust=False))
+
+
+def test_a_model_that_names_no_stake_is_protected_too():
+    class Plain(Mirage):
+        def step(self, obs, action):
+            step = super().step(obs, action)
+            return Step(*step, trust=step.trust)
+
+    assert first_action(our_agent(Plain(-100))) < 0.35 and first_action(mppi_agent(Plain(-100))) < 0.35
 
 
 def mbrl_mppi_in_unit_actions(dynamics):
@@ -232,6 +267,24 @@ def test_a_torchrl_rollout_stops_at_termination():
     rollout = ModelEnv(Cliff(), starts=[5.0]).rollout(10, lambda observation: (observation - 6.5).sign())
     assert rollout["next", "reward"][:, 0].tolist() == [2, 2, 3]
     assert rollout["next", "terminated"][:, 0].tolist() == [False, False, True]
+
+
+def test_torchrls_own_classes_are_left_alone_and_its_mppi_searches_in_any_units():
+    from tensordict import TensorDict
+    from torchrl import modules
+
+    from metamodel.adapters.torchrl import ModelEnv, MPPIPlanner
+
+    for planner in (modules.CEMPlanner, modules.MPPIPlanner):
+        assert "torchrl/modules" in Path(planner.planning.__code__.co_filename).as_posix()
+
+    class Returns(torch.nn.Module):
+        def forward(self, rollout):
+            rollout["advantage"] = rollout["next", "reward"].flip(-2).cumsum(-2).flip(-2)
+
+    torch.manual_seed(0)
+    planner = MPPIPlanner(ModelEnv(Cart(1000.0, 2000.0), [0.0]), Returns(), 1.0, 3, 3, 200, 10)
+    assert planner(TensorDict(observation=torch.zeros(1)))["action"].tolist() == pytest.approx([2000, 7], rel=0.05)
 
 
 def test_an_old_torchrl_is_refused(monkeypatch):

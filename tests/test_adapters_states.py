@@ -43,7 +43,8 @@ def model(tmp_path_factory):
     """Barely trained: only its states matter."""
     rng, tasks = np.random.default_rng(0), []
     for _ in range(3):
-        obs, action, wind = rng.normal(size=(61, 2)).cumsum(0), rng.uniform(3, 5, (60, 1)), rng.normal(size=(60, 1))
+        action, wind = rng.uniform(3, 5, (60, 1)), rng.normal(size=(60, 1))
+        obs = rng.normal(size=(61, 2)) + np.vstack([[0], 5 * (action - 4)])
         tasks.append({"obs": obs[:-1], "action": action, "next_obs": obs[1:], "exogenous": wind, "reward": obs[1:, 0]})
     sizes = {"model": {"history": 2, "updates": 8, "probe_updates": 4}, "adapt": {"dyna_updates": 0}}
     sizes |= {"policy": {"updates": 8}, "imagination": {"updates": 2}}

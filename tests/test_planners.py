@@ -9,11 +9,12 @@ from metamodel.planners import MPC, SearchSettings, Step
 from metamodel.planners import mpc as mpc_module
 from metamodel.planners.actor_critic import ActorCritic
 from metamodel.planners.dynamics import Path, step_by_step
+from metamodel.planners.gradient import GradientMPC
 from metamodel.planners.learner import PolicyLearner, lambda_returns
 from metamodel.planners.optimisers import cem_weights, mppi_weights, optimise
 from metamodel.planners.policy import Policy
 from metamodel.planners.sac import SAC, Batch, learn_from
-from metamodel.planners.settings import ImaginationSettings, LearnerSettings
+from metamodel.planners.settings import GradientSettings, ImaginationSettings, LearnerSettings
 
 BOUNDS = [-1.0], [1.0]
 
@@ -23,14 +24,14 @@ def rng(seed=0):
 
 
 class Line:
-    """x moves by action / 2 and earns 1 - |x - goal|. An episode ends beyond `cliff`; x > 0 is uncertain."""
+    """x moves by action / 2 and earns 1 - |x - goal|. An episode ends beyond `cliff`."""
 
     def __init__(self, goals, cliff=np.inf):
         self.goals, self.cliff = torch.as_tensor(goals).view(-1, 1), cliff
 
     def step(self, obs, action):
         x = (obs + action / 2)[..., 0]
-        return Step(x[..., None], 1 - (x - self.goals).abs(), x > self.cliff, x.clamp(min=0))
+        return Step(x[..., None], 1 - (x - self.goals).abs(), x > self.cliff, 0 * x)
 
 
 def walk(agent, line, steps=6):
@@ -62,10 +63,15 @@ def test_mpc_earns_nothing_after_termination():
     assert agent.score(torch.zeros(1, 1), plans)[0].tolist() == approx([0.5 + 0.5 * 1, 0.5 + 0.25 + 0.125])
 
 
-def test_mpc_avoids_uncertain_states_when_they_are_charged_for():
-    line = Line([1.0])
-    agent = MPC(line, *BOUNDS, SearchSettings(horizon=2, plans=128, iterations=4, penalty=2))
-    assert walk(agent, line) == approx([0], abs=0.1)
+def test_mpc_charges_a_doubtful_step_and_pays_the_worst_from_a_lost_one():
+    class Doubtful(Line):
+        def step(self, obs, action):
+            step = super().step(obs, action)
+            return step._replace(trust=1 - action[..., 0], stake=step.reward + 2)
+
+    plans, obs = torch.tensor([[0.2, 0.0], [0.6, 0.0]]).view(1, 2, 2, 1), torch.zeros(1, 1)
+    assert MPC(Doubtful([1.0]), *BOUNDS).score(obs, plans)[0].tolist() == approx([-2 + 2.1 * 0.8**4 + 0.1, -4])
+    assert MPC(Doubtful([1.0]), *BOUNDS, trust=False).score(obs, plans)[0].tolist() == approx([0.2, 0.6])
 
 
 def test_chunking_leaves_scores_as_they_are(monkeypatch):
@@ -148,6 +154,23 @@ def test_a_step_unpacks_as_four_predictions_and_keeps_its_trust():
     step = KnownLine([0.0], edge=0).step(torch.ones(1, 1, 1), torch.zeros(1, 1, 1))
     assert len(step) == 4 and step._replace(reward=step.reward + 1).trust.item() == approx(np.exp(-1))
     assert Step(*step).trust == 1
+
+
+def test_the_gradient_planner_acts_when_its_solver_fails(monkeypatch):
+    class SmoothLine(Line):
+        def roll_out(self, obs, act, steps):
+            return step_by_step(self, obs, act, steps)
+
+        def earned(self, obs, action, next_obs):
+            return 1 - (next_obs[..., 0] - self.goals).abs()
+
+    def fails(*_, **__):
+        raise RuntimeError("Maximum number of iterations reached.")
+
+    monkeypatch.setattr("metamodel.planners.gradient.nnls", fails)
+    line = SmoothLine([1.0])
+    agent = GradientMPC(line, -torch.ones(1), torch.ones(1), GradientSettings(horizon=4, moves=2))
+    assert walk(agent, line) == approx([1], abs=0.3)
 
 
 def test_guided_mpc_corrects_a_misled_policy(dyna_net):

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ..model.dynamics import worst_reward
 from ..model.reward import Fingerprint
 from ..planners.actor_critic import ActorCritic
 
 RADII = (1.25, 2.5, 5.0)  # of trust, among which validation picks. With no environment, the middle one holds
 LOSS = 0.2  # the share of a return that a bad trial loses. A promise is kept to within half of that
-POOR = 0.01  # the share of logged steps that earn less than the worst reward
 WIDER, NARROWER = 1.4, 0.5  # factors on the radius, after a promise that was kept and after a bad trial
 
 
@@ -67,9 +67,7 @@ class Rewards(NamedTuple):
 
     @staticmethod
     def of(rewards: Tensor, can_end: bool) -> "Rewards":
-        """Where episodes can end, the worst is no better than ending one."""
-        poor = rewards.quantile(POOR).item()
-        return Rewards(min(poor, 0) if can_end else poor, rewards.mean().item())
+        return Rewards(worst_reward(rewards.flatten(), can_end).item(), rewards.mean().item())
 
     @property
     def modest(self) -> float:

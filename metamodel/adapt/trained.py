@@ -17,6 +17,7 @@ from ..planners.actor_critic import ActorCritic
 from ..planners.gradient import GradientMPC
 from ..planners.mpc import MPC
 from ..planners.policy import Agent, Policy
+from .choice import RADII
 from .estimator import Estimator, spread_through
 
 SAMPLE = 4000  # logged rows, where a few stand for all
@@ -77,9 +78,12 @@ class TrainedModel:
         """Unless it `is_sure`, each member has its own guess of each task. With no context those differ as the training
         tasks do, and they draw together as its rows come in."""
         z = self.space.z(torch.stack([estimate.task for estimate in estimates]))
-        doubt = z.new_tensor([[0 if is_sure else (1 + each.rows) ** -0.5] for each in estimates])
+        if is_sure:
+            return TaskDynamics(self.world, z, estimates, reward, self.radius * self.usual)
+        doubt = z.new_tensor([[(1 + each.rows) ** -0.5] for each in estimates])
         doubt = self.config.adapt.doubt * doubt * self.space.directions(self.world.members)
-        return TaskDynamics(self.world, z, estimates, reward, self.radius * self.usual, doubt)
+        # A search seeks out the model's errors far harder than a policy that learns, so it has the narrowest radius.
+        return TaskDynamics(self.world, z, estimates, reward, RADII[0] * self.usual, doubt, self.memory.data)
 
     def offline_policy(self, estimate: TaskEstimate) -> ActorCritic:
         """Returns in the validation tasks speak for familiar tasks alone."""

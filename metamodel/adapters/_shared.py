@@ -1,8 +1,9 @@
 """What the adapters have in common."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import MetamodelError
-from ..planners.checks import finite_copy, whole_number
-from ..planners.dynamics import Dynamics
+from ..planners.checks import finite_copy, true_or_false, whole_number
+from ..planners.dynamics import Dynamics, Step
+from ..planners.trust import cautious_step
 
 # Finite even when summed over a plan: if every plan scored -inf, a softmax over them would be NaN.
 WORST_REWARD = -1e30
@@ -47,6 +49,19 @@ def checked(dynamics: BoundedDynamics) -> BoundedDynamics:
             f"pass the dynamics that `condition` returns: a {type(dynamics).__name__} has no {absent[0]}"
         )
     return dynamics
+
+
+Stepper = Callable[..., Step]
+
+
+def stepper(dynamics: BoundedDynamics, trust: bool) -> Stepper:
+    """The model's `step`, under the rule of trust if that is asked for."""
+    plain = checked(dynamics).step
+    return partial(_cautious, plain) if true_or_false("trust", trust) else plain
+
+
+def _cautious(step: Stepper, obs: Tensor, action: Tensor, **options: Any) -> Step:
+    return cautious_step(step(obs.clone(), action, **options), obs)  # a user's step may change what it is given
 
 
 def rankable(reward: Tensor) -> Tensor:
@@ -92,9 +107,19 @@ class Episodes:
     """
 
     def __init__(
-        self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor, max_steps: int, count: int, sample: bool
+        self,
+        dynamics: BoundedDynamics,
+        starts: ArrayLike | Tensor,
+        max_steps: int,
+        count: int,
+        sample: bool,
+        trust: bool,
     ) -> None:
-        self.dynamics, self.max_steps, self.sample = checked(dynamics), whole_number("max_steps", max_steps, 1), sample
+        self.step, self.sample = stepper(dynamics, trust), sample
+        self.max_steps, self.bounds = (
+            whole_number("max_steps", max_steps, 1),
+            (dynamics.action_low, dynamics.action_high),
+        )
         count = whole_number("num_envs", count, 1)
         self.starts, self.shown = as_starts(starts, dynamics)
         self.spaces = spaces(dynamics, self.shown)
@@ -113,7 +138,7 @@ class Episodes:
         """Each episode's next observation, reward, terminated, truncated and uncertainty."""
         if not self.started:
             raise MetamodelError("call reset before step")
-        low, high = self.dynamics.action_low, self.dynamics.action_high
+        low, high = self.bounds
         actions = finite_copy("actions", action).to(low.device)
         if actions.shape != (len(self.obs), len(low)):
             raise MetamodelError(f"actions must be [{len(self.obs)}, {len(low)}], not {list(actions.shape)}")
@@ -121,7 +146,7 @@ class Episodes:
         if self.sample:  # seeded from `rng`, so that the environment's one seed settles everything
             options = {"sample": True, "generator": torch.Generator(low.device).manual_seed(int(rng.integers(2**62)))}
         # Clipped as a simulator would: beyond the bounds the model has seen nothing.
-        step = self.dynamics.step(torch.tensor(self.obs, device=low.device), actions.clamp(low, high), **options)
+        step = self.step(torch.tensor(self.obs, device=low.device), actions.clamp(low, high), **options)
         obs, reward, terminated, uncertainty = (part.cpu().numpy().copy() for part in step)
         self.obs[:] = obs
         self.steps += 1

@@ -21,12 +21,19 @@ class ModelEnv(gym.Env):
     """Episodes begin at a random row of `starts` [N, obs] and are truncated after `max_steps`.
 
     Steps follow the ensemble's mean, or with `sample` are drawn from it. `info` holds the model's uncertainty.
+    With `trust`, a doubtful step earns less, and one that has lost half its trust leaves the state as it was.
     """
 
     def __init__(
-        self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor, max_steps: int, *, sample: bool = False
+        self,
+        dynamics: BoundedDynamics,
+        starts: ArrayLike | Tensor,
+        max_steps: int,
+        *,
+        sample: bool = False,
+        trust: bool = True,
     ) -> None:
-        self._episodes = Episodes(dynamics, starts, max_steps, 1, sample)
+        self._episodes = Episodes(dynamics, starts, max_steps, 1, sample, trust)
         self.observation_space, self.action_space = self._episodes.spaces
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
@@ -50,8 +57,9 @@ class ModelVectorEnv(VectorEnv):
         num_envs: int,
         *,
         sample: bool = False,
+        trust: bool = True,
     ) -> None:
-        self._episodes = Episodes(dynamics, starts, max_steps, num_envs, sample)
+        self._episodes = Episodes(dynamics, starts, max_steps, num_envs, sample, trust)
         self._ended = np.zeros(num_envs, bool)
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.single_observation_space, self.single_action_space = self._episodes.spaces

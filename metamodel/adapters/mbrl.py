@@ -1,14 +1,13 @@
 """The model as mbrl-lib's `ModelEnv`, for its CEM, iCEM and MPPI agents."""
 
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..planners.dynamics import EnsembleDynamics
-from ._shared import BoundedDynamics, checked, needs, rankable, spaces, state_to_plan_from
+from ._shared import BoundedDynamics, needs, rankable, spaces, state_to_plan_from, stepper
 
 # Its own pins would downgrade Gymnasium, hence --no-deps.
 with needs("mbrl-lib", "pip install --no-deps mbrl==0.2.0 && pip install hydra-core omegaconf termcolor tqdm"):
@@ -20,10 +19,13 @@ State = dict[str, Tensor]
 
 
 class ModelEnv(mbrl.models.ModelEnv):
-    """mbrl-lib's planners always ask for samples, each particle from one member; `sample=False` gives the mean."""
+    """mbrl-lib's planners always ask for samples, each particle from one member; `sample=False` gives the mean.
 
-    def __init__(self, dynamics: BoundedDynamics, *, sample: bool = True, seed: int = 0) -> None:
-        model, (obs_space, action_space) = _Model(checked(dynamics), sample), spaces(dynamics, dynamics.obs_size)
+    With `trust=False`, the model is believed everywhere.
+    """
+
+    def __init__(self, dynamics: BoundedDynamics, *, sample: bool = True, seed: int = 0, trust: bool = True) -> None:
+        model, (obs_space, action_space) = _Model(dynamics, sample, trust), spaces(dynamics, dynamics.obs_size)
         env = SimpleNamespace(observation_space=obs_space, action_space=action_space)
         super().__init__(env, model, model.ended, generator=torch.Generator(model.device).manual_seed(seed))
 
@@ -31,8 +33,8 @@ class ModelEnv(mbrl.models.ModelEnv):
 class _Model:
     """The part of `mbrl.models.Model` that its `ModelEnv` calls."""
 
-    def __init__(self, dynamics: BoundedDynamics, sample: bool) -> None:
-        self.dynamics: Any = dynamics
+    def __init__(self, dynamics: BoundedDynamics, sample: bool, trust: bool) -> None:
+        self.dynamics, self.step, self.trust = dynamics, stepper(dynamics, trust), trust
         self.device, self.members = dynamics.action_low.device, getattr(dynamics, "members", None) if sample else None
 
     def reset(self, obs: np.ndarray, rng: torch.Generator) -> State:
@@ -47,14 +49,15 @@ class _Model:
         if self.members and not deterministic:
             next_obs, reward, terminated = self._particles(*given, int(state["first"]), rng)
         else:
-            next_obs, reward, terminated, _ = self.dynamics.step(*given)
+            next_obs, reward, terminated, _ = self.step(*given)
         self.terminated = terminated[:, None]
         return next_obs[:, : state["shown"]], rankable(reward)[:, None], None, state | {"obs": next_obs.clone()}
 
     def _particles(self, obs: Tensor, action: Tensor, first: int, rng: torch.Generator) -> list[Tensor]:
         """Every row is a particle. Those of one plan are neighbours, so they fall to different members."""
         rows = torch.arange(len(obs), device=self.device)
-        if isinstance(self.dynamics, EnsembleDynamics):  # which runs each row through its own member alone
+        # Trust needs every member. Without it, an ensemble can run each row through its own member alone.
+        if not self.trust and isinstance(self.dynamics, EnsembleDynamics):
             members = self.dynamics.members
             dealt = (
                 torch.arange(-(-len(obs) // members) * members, device=self.device)
@@ -63,8 +66,8 @@ class _Model:
             )
             dealt = dealt % len(obs)
             path = self.dynamics.roll_out(obs[dealt], lambda *_: action[dealt], 1, rng, first)
-            return [part[0, rows % members, 0, rows // members] for part in path]
-        every = self.dynamics.step(obs, action, member="all", sample=True, generator=rng)
+            return [part[0, rows % members, 0, rows // members] for part in path[:3]]
+        every = self.step(obs, action, member="all", sample=True, generator=rng)
         return [part[(first + rows) % len(part), rows] for part in every[:3]]
 
     def ended(self, action: Tensor, next_obs: Tensor) -> Tensor:

@@ -25,8 +25,9 @@ class ModelVecEnv(VecEnv):
         num_envs: int,
         *,
         sample: bool = False,
+        trust: bool = True,
     ) -> None:
-        self._episodes = Episodes(dynamics, starts, max_steps, num_envs, sample)
+        self._episodes = Episodes(dynamics, starts, max_steps, num_envs, sample, trust)
         self._rng, self.render_mode = np.random.default_rng(), None
         super().__init__(num_envs, *self._episodes.spaces)
 

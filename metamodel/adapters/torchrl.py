@@ -1,7 +1,5 @@
-"""The model as a TorchRL environment that takes any batch, as its `CEMPlanner` needs."""
+"""The model as a TorchRL environment that takes any batch, and TorchRL's planners in any units of action."""
 
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
@@ -9,36 +7,38 @@ from numpy.typing import ArrayLike
 from packaging.version import Version
 from torch import Tensor
 
-from ._shared import BoundedDynamics, as_starts, checked, needs, rankable, state_to_plan_from
+from ._shared import BoundedDynamics, as_starts, needs, rankable, state_to_plan_from, stepper
 
 INSTALL = "pip install 'torchrl>=0.15'"
 
 with needs("TorchRL", INSTALL):
     import torchrl
     from tensordict import TensorDict, TensorDictBase
+    from torchrl import modules
     from torchrl.data import Bounded, Composite, Unbounded
-    from torchrl.envs import EnvBase
-    from torchrl.modules import CEMPlanner, MPPIPlanner
+    from torchrl.envs import ActionScaling, EnvBase, TransformedEnv
+    from torchrl.modules.planners.common import MPCPlannerBase
 
 # Older planners may cut every candidate short once one is done, and would plan badly without a word.
 if Version(torchrl.__version__).release < (0, 15):
     raise ImportError(f"this adapter needs a newer TorchRL than {torchrl.__version__}; install it with: {INSTALL}")
 
-__all__ = ["ModelEnv"]
+__all__ = ["CEMPlanner", "MPPIPlanner", "ModelEnv"]
 
 
 class ModelEnv(EnvBase):
     """Stateless: it steps the "observation" it is given. A reset draws a row of `starts` [N, obs].
 
     Where those are bare observations of a model with history, the rest of each state is kept under "past".
+    With `trust=False`, the model is believed everywhere.
     """
 
     batch_locked = False
 
-    def __init__(self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor) -> None:
-        low, high = checked(dynamics).action_low, dynamics.action_high
+    def __init__(self, dynamics: BoundedDynamics, starts: ArrayLike | Tensor, *, trust: bool = True) -> None:
+        step, low, high = stepper(dynamics, trust), dynamics.action_low, dynamics.action_high
         super().__init__(device=low.device)
-        self.dynamics = dynamics
+        self.dynamics, self._model_step = dynamics, step
         rows, self.shown = as_starts(starts, dynamics)
         self.starts = torch.from_numpy(rows).to(low.device)
         self.generator = torch.Generator(low.device).manual_seed(0)
@@ -48,7 +48,7 @@ class ModelEnv(EnvBase):
         self.reward_spec = Unbounded((1,))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        step = self.dynamics.step(self._state(tensordict), tensordict["action"])
+        step = self._model_step(self._state(tensordict), tensordict["action"])
         reward, ended = rankable(step.reward)[..., None], step.terminated[..., None]
         outcome = self._entries(step.next_obs) | {"reward": reward, "terminated": ended, "done": ended.clone()}
         return TensorDict(outcome, tensordict.batch_size, self.device)
@@ -75,28 +75,36 @@ class ModelEnv(EnvBase):
             self.generator.manual_seed(seed)
 
 
-def _in_any_units(planning: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """TorchRL's planners draw their first candidates from N(0, 1) whatever the bounds, and have the spec project them.
-    On a `ModelEnv`, that one draw is spread over the bounds, so that the search is the same in any units."""
+class _InAnyUnits(MPCPlannerBase):
+    """TorchRL's planners draw their first candidates from N(0, 1) whatever the bounds. These search from -1 to 1."""
 
-    @wraps(planning)
-    def plan(planner: Any, tensordict: TensorDictBase) -> Tensor:
-        if not isinstance(getattr(planner.env, "base_env", planner.env), ModelEnv):
-            return planning(planner, tensordict)
-        spec = planner.env.action_spec
+    def __init__(self, env: EnvBase, *args: Any, **kwargs: Any) -> None:
+        spec = env.action_spec
+        scale = ((spec.high - spec.low) / 2).masked_fill(spec.high == spec.low, 1)
+        scaling = ActionScaling(
+            in_keys=[], out_keys=[], in_keys_inv=["action"], loc=spec.low.lerp(spec.high, 0.5), scale=scale
+        )
+        super().__init__(TransformedEnv(env, scaling, auto_unwrap=False), *args, **kwargs)
+        self.action_spec = spec  # of what it returns
 
-        def project_first(draw: Tensor) -> Tensor:
-            del vars(spec)["project"]
-            return spec.project(spec.low.lerp(spec.high, (draw + 1) / 2))
-
-        vars(spec)["project"] = project_first
-        try:
-            return planning(planner, tensordict)
-        finally:
-            vars(spec).pop("project", None)
-
-    return plan
+    def planning(self, tensordict: TensorDictBase) -> Tensor:
+        return self.action_spec.low.lerp(self.action_spec.high, (super().planning(tensordict) + 1) / 2)
 
 
-for _planner in (CEMPlanner, MPPIPlanner):  # they have no hook for the start of a search
-    _planner.planning = _in_any_units(_planner.planning)
+class CEMPlanner(_InAnyUnits, modules.CEMPlanner):
+    """It starts each decision afresh, so by default it takes more steps than a search that keeps its plan."""
+
+    def __init__(
+        self,
+        env: EnvBase,
+        planning_horizon: int = 10,
+        optim_steps: int = 8,
+        num_candidates: int = 200,
+        top_k: int = 16,
+        **options: Any,
+    ) -> None:
+        super().__init__(env, planning_horizon, optim_steps, num_candidates, top_k, **options)
+
+
+class MPPIPlanner(_InAnyUnits, modules.MPPIPlanner):
+    """Takes the arguments of TorchRL's."""

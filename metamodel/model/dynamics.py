@@ -17,12 +17,16 @@ from ..planners.checks import full_precision, torch_defaults
 from ..planners.dynamics import Act, Path, Step
 from ..planners.networks import ALL, Members, unless_identity
 from .domain import common_rows
+from .folded import FoldedEnsemble
 from .predict import Array, Past, Rollout, as_tensor, band, sample_paths, state_of
 from .residual import Residual
 from .reward import Outlook, OwnReward, held
 from .task import Novelty, TaskEstimate
 from .world import Draw, Ensemble, Gaussian, WorldModel, spread, trust_of
 
+Member = int | Literal["all"] | None
+
+POOR, WORST_ROWS = 0.01, 1000  # the share of logged steps that earn less than the worst reward, and the rows it is of
 REWARD_DRAWS = 16
 ROLLOUT_ROWS = 128  # at once: bounds memory
 
@@ -48,6 +52,8 @@ class TaskDynamics(nn.Module):
     motors: Tensor | None  # these are `Ensemble`'s, and are absent where they would change nothing
     obs_in: Tensor | None
     obs_out: Tensor | None
+    _folded: FoldedEnsemble | None
+    _worst: Tensor | None = None  # [tasks], once it has been asked for
     context: Transitions | None = None  # that the estimate came from, for an agent to go on with
     outlook = Outlook()
 
@@ -59,12 +65,14 @@ class TaskDynamics(nn.Module):
         reward: OwnReward | None = None,
         tolerated: float = torch.inf,
         doubt: Tensor | float = 0.0,
+        logged: Transitions | None = None,
     ) -> None:
-        """`reward` takes the place of the learned one. `doubt` [members, tasks, z] moves each member's z."""
+        """`reward` takes the place of the learned one. `doubt` [members, tasks, z] moves each member's z.
+        The worst reward is found among the `logged` rows."""
         super().__init__()
         self.world, self.estimates, self.own_reward, domain = world, list(estimates), reward, world.domain
         self.obs_size, self.action_size, self.members = domain.obs_size, domain.action_size, world.members
-        self.layout = domain.layout
+        self.layout, self._logged = domain.layout, logged
         self._can_end, symmetries = domain.can_end, [estimate.symmetry for estimate in estimates]
         motors = torch.stack([estimate.motors for estimate in estimates]) if estimates else None
         motors = None if motors is None else domain.unit_action_maps[symmetries] @ motors
@@ -85,8 +93,12 @@ class TaskDynamics(nn.Module):
         self.register_load_state_dict_post_hook(_after_loading)
 
     def _fold(self, own: bool = False) -> None:
-        self.ensemble = self._of_members(ALL, own)
+        self.ensemble, self._worst = self._of_members(ALL, own), None
         self._parts = {(*range(self.members),): self.ensemble}
+        self._folded = None
+        if own and len(self.z) == 1 and not self.own_reward:  # worth the time for a user, who will step it often
+            self._folded = FoldedEnsemble(self.ensemble)
+            self._worst_reward()  # now, or it might first be asked for inside a transform of `torch.func`
 
     def _of_members(self, members: Members, own: bool = False) -> Ensemble:
         residual = Residual(*map(self.get_buffer, Residual._fields)) if "weights" in self._buffers else None
@@ -105,7 +117,7 @@ class TaskDynamics(nn.Module):
     def facing(self, outlook: Outlook) -> Self:
         """The same model under a goal, a forecast and a disturbance."""
         own = copy(self)
-        own.outlook = outlook
+        own.outlook, own._worst = outlook, None if self.own_reward else self._worst
         return own
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -160,7 +172,7 @@ class TaskDynamics(nn.Module):
         self,
         obs: Array,
         action: Array,
-        member: int | Literal["all"] | None = None,
+        member: Member = None,
         sample: bool = False,
         generator: torch.Generator | None = None,
         exogenous: Array | None = None,
@@ -174,46 +186,92 @@ class TaskDynamics(nn.Module):
         if self._lacks_past(obs):
             step = self.step(self.state(obs), action, member, sample, generator)
             return step._replace(next_obs=self.world.domain.observed(step.next_obs))
-        obs, action, shape = self.as_rows(obs, action)
-        following = None if exogenous is None else self._exogenous(exogenous, shape).reshape(*obs.shape[:-1], -1)
         if not (generator is None or isinstance(generator, torch.Generator)) or not isinstance(sample, int | np.bool_):
             raise MetamodelError("sample must be true or false, and generator a torch.Generator or None")
+        obs, action, shape = self._checked(obs, action)
+        following = None if exogenous is None else self._exogenous(exogenous, shape).reshape(-1, self.layout.exogenous)
+        with full_precision():
+            if member is None and not sample and self._folded and not torch.compiler.is_compiling():
+                if len(shape) != 1:
+                    obs, action = obs.reshape(-1, self.obs_size), action.reshape(-1, self.action_size)
+                parts = self._folded.step(obs, action, following)
+            else:
+                member = self._member(member)
+                parts = self._step(*self.as_rows(obs, action)[:2], following, member, sample, generator)
+                shape = (self.members, *shape) if member == "all" else shape
+            stake = None if torch.compiler.is_compiling() else self._stake(parts[1], task_axis=-3)
+        if parts[1].ndim != 1 or len(shape) != 1:
+            parts = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
+        next_obs, reward, logit, disagreement = parts
+        trust = trust_of(disagreement, self.tolerated)
+        stake = stake if stake is None or stake.shape == shape else stake.reshape(shape)
+        return Step(next_obs, reward, self._terminated(next_obs, logit), disagreement, trust, stake)
+
+    def _step(
+        self,
+        obs: Tensor,
+        action: Tensor,
+        following: Tensor | None,
+        member: Member,
+        sample: bool,
+        generator: torch.Generator | None,
+    ) -> tuple[Tensor, ...]:
+        """The next state, reward, logit of termination and disagreement, of rows [1, tasks, rows, dim]."""
+        draw = partial(Gaussian.sample, generator=generator) if sample else None
+        following = None if following is None else following.view(*obs.shape[:-1], self.layout.exogenous)
+        next_obs, logit, change = self.ensemble.step(obs, action, draw, following)
+        parts, disagreement = [next_obs, self._reward(obs, action, next_obs, draw), logit], change.disagreement
+        if member == "all":
+            return *parts, disagreement.expand(self.members, -1, -1)
+        if member is not None:
+            return *(part[member] for part in parts), disagreement
+        if sample:
+            drawn = torch.randint(self.members, (1, *disagreement.shape, 1), generator=generator, device=self.device)
+            return *(part.take_along_dim(drawn, dim=0) for part in parts), disagreement
+        return *(part.mean(0) for part in parts), disagreement
+
+    def _member(self, member: Any) -> Member:
         member = member.item() if isinstance(member, Tensor | np.ndarray) and np.prod(member.shape) == 1 else member
         is_named = isinstance(member, Integral | str | None) and not isinstance(member, bool)
         if not is_named or member not in (None, "all", *range(self.members)):
             raise MetamodelError(f"member must be from 0 to {self.members - 1}, 'all' or None, not {member!r}")
-        with full_precision():
-            draw = partial(Gaussian.sample, generator=generator) if sample else None
-            next_obs, logit, change = self.ensemble.step(obs, action, draw, following)
-            parts = [next_obs, self._reward(obs, action, next_obs, draw), logit]
-        disagreement = change.disagreement
-        if member == "all":
-            shape, disagreement = (self.members, *shape), disagreement.expand(self.members, -1, -1)
-        elif member is not None:
-            parts = [part[member] for part in parts]
-        elif sample:
-            drawn = torch.randint(self.members, (1, *disagreement.shape, 1), generator=generator, device=self.device)
-            parts = [part.take_along_dim(drawn, dim=0) for part in parts]
-        else:
-            parts = [part.mean(0) for part in parts]
-        next_obs, reward, logit = parts[0].reshape(*shape, self.obs_size), *(part.reshape(shape) for part in parts[1:])
-        terminated, disagreement = self._terminated(next_obs, logit), disagreement.reshape(shape)
-        return Step(next_obs, reward, terminated, disagreement, trust_of(disagreement, self.tolerated))
+        return member
+
+    def _stake(self, reward: Tensor, task_axis: int) -> Tensor | None:
+        """How far each reward lies above the worst one of its task."""
+        if (worst := self._worst_reward()) is None:
+            return None
+        return (reward - (worst if len(worst) == 1 else worst.view(-1, *[1] * (-1 - task_axis)))).relu()
+
+    def _worst_reward(self) -> Tensor | None:
+        if self._worst is None and self._logged is not None:
+            with torch_defaults(), torch.no_grad():
+                some = self._logged.rows(torch.arange(WORST_ROWS) * (self._logged.size - 1) // (WORST_ROWS - 1))
+                rewards = self.rewards(Transitions(*(column.to(self.z) for column in some)))
+                self._worst = worst_reward(rewards, self._can_end)
+        return self._worst
 
     def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
         """`step` with a plain tuple for a result, which is what `torch.export` can store."""
         return tuple(self.step(obs, action))
 
     def roll_out(
-        self, obs: Tensor, act: Act, steps: int, generator: torch.Generator | None = None, first: int | None = None
+        self,
+        obs: Tensor,
+        act: Act,
+        steps: int,
+        generator: torch.Generator | None = None,
+        first: int | None = None,
+        with_trust: bool = False,
     ) -> Path:
         """Along the ensemble's mean from obs [tasks, rows, obs], with the action `act(step, obs)`.
 
         With a generator, trajectory sampling from [particles, tasks, rows, obs]. Particle `i` stays with the member
         `first + i`, counting round; with no `first`, it meets each member in turn. Small steps are bound by the number
-        of operations, so the rewards wait, and are predicted in one batch.
+        of operations, so the rewards wait, and are predicted in one batch. Trust takes a pass through every member, so
+        that of the first particle stands for all.
         """
-        shape, states, actions, taken = obs.shape[:-1], [obs], [], []
+        shape, states, actions, taken, changes = obs.shape[:-1], [obs], [], [], []
         draw = partial(Gaussian.sample, generator=generator) if generator else None
         forecast, lasting = self.outlook.exogenous, self.outlook.disturbance
         following = [None] * steps if forecast is None else held(forecast, 1, steps).unbind()
@@ -231,7 +289,9 @@ class TaskDynamics(nn.Module):
                 ensemble = self._part(step if first is None else first, len(obs)) if generator else self.ensemble
                 ensemble = ensemble._replace(disturbance=lasting)
                 given = by_task(states[-1]), by_task(actions[-1])
-                next_obs, logit, _ = ensemble.step(*given, draw, following[step])
+                next_obs, logit, change = ensemble.step(*given, draw, following[step])
+                if with_trust:
+                    changes.append(self.ensemble.step(given[0][:1], given[1][:1]).change if generator else change)
                 states.append(merged(next_obs))
                 taken.append((*given, next_obs, logit))
             path, (*columns, logits) = torch.stack(states), zip(*taken, strict=True)
@@ -241,7 +301,12 @@ class TaskDynamics(nn.Module):
                 rows = (torch.cat(column, dim=2) for column in columns)
                 reward = self.world.domain.reward.restore(ensemble.reward(*rows).mean)
                 reward = merged(reward.unflatten(2, (steps, -1)).permute(0, 1, 3, 2, 4).flatten(3)).movedim(-1, 0)
-        return Path(path[1:], reward, self._terminated(path[1:], merged(torch.cat(logits, -1)).movedim(-1, 0)))
+            ended = self._terminated(path[1:], merged(torch.cat(logits, -1)).movedim(-1, 0))
+            if not with_trust:
+                return Path(path[1:], reward, ended)
+            trust = trust_of(torch.stack([change.disagreement for change in changes]), self.tolerated)
+            trust = trust[:, None].expand_as(reward) if generator else trust.view(reward.shape)
+            return Path(path[1:], reward, ended, trust, self._stake(reward, task_axis=-2))
 
     def earned(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
         """[steps, ..., tasks, rows] the rewards along paths [steps, ..., tasks, rows, dim] that begin now."""
@@ -351,8 +416,13 @@ class TaskDynamics(nn.Module):
 
     def as_rows(self, obs: Array, action: Array) -> tuple[Tensor, Tensor, tuple[int, ...]]:
         """Both as [1, tasks, rows, dim], and the leading shape they came in."""
-        name = "obs" if self.layout.is_plain else "obs (a whole state, from `dynamics.state`)"
-        obs, action = as_tensor(name, obs, self.obs_size, self.z), as_tensor("action", action, self.action_size, self.z)
+        (obs, action, shape), rows = self._checked(obs, action), (1, len(self.z), -1)
+        return obs.reshape(*rows, self.obs_size), action.reshape(*rows, self.action_size), shape
+
+    def _checked(self, obs: Array, action: Array) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+        """Both as tensors of one leading shape, and that shape."""
+        name, like = "obs" if self.layout.is_plain else "obs (a whole state, from `dynamics.state`)", self.z
+        obs, action = as_tensor(name, obs, self.obs_size, like), as_tensor("action", action, self.action_size, like)
         shape = obs.shape[:-1]
         if shape != action.shape[:-1]:
             try:
@@ -360,8 +430,7 @@ class TaskDynamics(nn.Module):
             except RuntimeError as error:
                 raise MetamodelError(f"obs {[*obs.shape]} and action {[*action.shape]} differ in rows") from error
             obs, action = obs.expand(*shape, -1), action.expand(*shape, -1)
-        rows = 1, len(self.z), -1
-        return obs.reshape(*rows, self.obs_size), action.reshape(*rows, self.action_size), tuple(shape)
+        return obs, action, tuple(shape)
 
     def _exogenous(self, values: Array, shape: tuple[int, ...] | None = None) -> Tensor:
         tensor = as_tensor("exogenous", values, self.layout.exogenous, self.z)
@@ -377,6 +446,12 @@ class TaskDynamics(nn.Module):
             stacklevel=3,
         )
         return True
+
+
+def worst_reward(rewards: Tensor, can_end: bool) -> Tensor:
+    """[...] a poor one among `rewards` [..., rows]. Where episodes can end, it is no better than ending one."""
+    poor = rewards.quantile(POOR, dim=-1)
+    return poor.clamp(max=0) if can_end else poor
 
 
 def _spread(name: str, values: Tensor, shape: tuple[int, ...]) -> Tensor:
