@@ -39,5 +39,6 @@ class Simulator:
 if __name__ == "__main__":
     family = metamodel.load(sys.argv[1]).config.env
     env = real_task(family)
-    agent = MPC(Simulator(family), env.action_space.low, env.action_space.high, SearchSettings(horizon=8, plans=24))
+    settings = SearchSettings(plans=24, iterations=2, elite_share=0.15, noise=0.6)  # a simulator is slow
+    agent = MPC(Simulator(family), env.action_space.low, env.action_space.high, settings)
     compare(env, lambda obs: agent.act(np.concatenate(state(env.unwrapped))))

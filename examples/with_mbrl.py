@@ -1,4 +1,4 @@
-"""mbrl-lib's CEM agent plans around the trained policy: python examples/with_mbrl.py RUN"""
+"""mbrl-lib's CEM agent plans in the model: python examples/with_mbrl.py RUN"""
 
 import sys
 
@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
-guided = model.guided(model.condition(**play(env)))
+imagined = ModelEnv(model.condition(**play(env)))
 
 cem = {"_target_": "mbrl.planning.CEMOptimizer", "device": "cpu", "return_mean_elites": True}
 config = {
@@ -21,8 +21,8 @@ config = {
     "_recursive_": False,  # or Hydra builds the optimiser before the agent has given it its bounds
     "action_lb": "???",  # filled in from the model
     "action_ub": "???",
-    "planning_horizon": 4,
-    "optimizer_cfg": cem | {"num_iterations": 3, "population_size": 64, "elite_ratio": 0.1, "alpha": 0.1},
+    "planning_horizon": 15,
+    "optimizer_cfg": cem | {"num_iterations": 4, "population_size": 200, "elite_ratio": 0.1, "alpha": 0.1},
 }
-agent = create_trajectory_optim_agent_for_model(ModelEnv(guided), OmegaConf.create(config), num_particles=1)
-compare(env, lambda obs: guided.action(obs, agent.act(obs)))
+agent = create_trajectory_optim_agent_for_model(imagined, OmegaConf.create(config), num_particles=1)
+compare(env, agent.act)

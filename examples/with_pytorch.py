@@ -1,4 +1,4 @@
-"""Export the model, and plan by gradient ascent through the file: python examples/with_pytorch.py RUN"""
+"""A planner of your own, the cross-entropy method in plain PyTorch: python examples/with_pytorch.py RUN"""
 
 import sys
 
@@ -8,28 +8,32 @@ from episodes import compare, play, real_task
 
 import metamodel
 
+HORIZON, PLANS, ELITES, ITERATIONS = 12, 128, 12, 3
+
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
 dynamics = model.condition(**play(env))
-
-inputs, rows = (torch.zeros(2, dynamics.obs_size), torch.zeros(2, dynamics.action_size)), {0: torch.export.Dim("rows")}
-torch.export.save(torch.export.export(dynamics, inputs, dynamic_shapes=(rows, rows)), "dynamics.pt2")
-step = torch.export.load("dynamics.pt2").module()  # this needs only torch
+low, high = dynamics.action_low, dynamics.action_high
+plan = ((low + high) / 2).repeat(HORIZON, 1)
 
 
-def bounded(plan: torch.Tensor) -> torch.Tensor:
-    return dynamics.action_low.lerp(dynamics.action_high, (plan.tanh() + 1) / 2)
+def score(start: np.ndarray, plans: torch.Tensor) -> torch.Tensor:
+    obs, total, alive = torch.tensor(start, dtype=torch.float32), 0, True
+    for action in plans.unbind(1):
+        step = dynamics.step(obs, action)
+        reward = step.reward - (1 - step.trust**4) * step.stake  # a doubtful step earns less
+        obs = torch.where(step.trust[:, None] < 0.5, obs, step.next_obs)  # and a lost one leads nowhere
+        total, alive = total + alive * reward, alive & ~step.terminated
+    return total
 
 
 def act(start: np.ndarray) -> np.ndarray:
-    plan = torch.zeros(3, 1, dynamics.action_size, requires_grad=True)
-    for _ in range(4):
-        obs, total, alive = torch.tensor(start[None], dtype=torch.float32), 0, True
-        for action in bounded(plan):
-            obs, reward, terminated, _ = step(obs, action)
-            total, alive = total + alive * reward, alive & ~terminated
-        plan = plan + 0.5 * torch.autograd.grad(total, plan)[0]
-    return bounded(plan)[0, 0].detach().numpy()
+    plan[:-1], spread = plan[1:].clone(), 0.2 * (high - low)
+    for _ in range(ITERATIONS):
+        plans = (plan + spread * torch.randn(PLANS, *plan.shape)).clamp(low, high)
+        elites = plans[score(start, plans).topk(ELITES).indices]
+        plan[:], spread = elites.mean(0), elites.std(0)
+    return plan[0].numpy().copy()
 
 
 compare(env, act)

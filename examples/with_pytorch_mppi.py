@@ -1,4 +1,4 @@
-"""pytorch-mppi plans around the trained policy: python examples/with_pytorch_mppi.py RUN"""
+"""pytorch-mppi plans in the model: python examples/with_pytorch_mppi.py RUN"""
 
 import sys
 
@@ -9,8 +9,5 @@ from metamodel.adapters.pytorch_mppi import MPPI
 
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
-guided = model.guided(model.condition(**play(env)))
-
-# lambda_ is the temperature, in units of the return.
-controller = MPPI(guided, num_samples=64, horizon=4, lambda_=0.03)
-compare(env, lambda obs: guided.action(obs, controller.command(obs)))
+controller = MPPI(model.condition(**play(env)))
+compare(env, lambda obs: controller.command(obs).numpy())

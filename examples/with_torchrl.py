@@ -5,17 +5,16 @@ import sys
 from episodes import compare, play, real_task
 
 import metamodel
-from metamodel.adapters.torchrl import ModelEnv
+from metamodel.adapters.torchrl import CEMPlanner, ModelEnv
 
 # isort: split
 import torch
 from tensordict import TensorDict
-from torchrl.modules import CEMPlanner
 
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
 context = play(env)
 
 imagined = ModelEnv(model.condition(**context), starts=context["obs"][:1])
-planner = CEMPlanner(imagined, planning_horizon=5, optim_steps=2, num_candidates=200, top_k=10)
+planner = CEMPlanner(imagined)
 compare(env, lambda obs: planner(TensorDict(observation=torch.tensor(obs, dtype=torch.float32)))["action"].numpy())

@@ -54,8 +54,8 @@ def test_the_simulator_as_a_model_predicts_every_shipped_family(family, episodes
     torch.testing.assert_close((step.next_obs[0], step.reward[0]), (after, reward), atol=tolerance, rtol=0)
 
 
-def test_the_docs_page_runs(point_run, tmp_path):
-    page = run_page(PAGE, tmp_path, {"runs/point_goal": point_run})
+def test_the_docs_page_runs(tmp_path):
+    page = run_page(PAGE, tmp_path)
     assert page["action"].tolist() == pytest.approx([1], abs=0.2)
 
 
