@@ -50,9 +50,11 @@ def scoring(device: torch.device) -> Figures:
         PEER: partial(peer.evaluate_action_sequences, plans, np.zeros(OBS, np.float32), PARTICLES)
     }
     for name, world in _worlds(device).items():
-        planner = MPC(_dynamics(world), -bound, bound, SearchSettings(particles=PARTICLES))
-        rivals[name] = partial(torch.inference_mode(planner.score), start, plans[None])
-    return beside(PEER, in_turn(rivals, rounds=3))
+        for label, trust in ((name, True), (f"{name} without trust", False)):
+            planner = MPC(_dynamics(world), -bound, bound, SearchSettings(particles=PARTICLES), trust=trust)
+            rivals[label] = partial(torch.inference_mode(planner.score), start, plans[None])
+    figures = beside(PEER, in_turn(rivals, rounds=3))
+    return {name.replace(", ", ": "): figure for name, figure in figures.items()}
 
 
 def training(device: torch.device) -> Figures:
@@ -95,7 +97,7 @@ def _worlds(device: torch.device) -> dict[str, WorldModel]:
 
 def _dynamics(world: WorldModel) -> TaskDynamics:
     z = torch.rand(1, ModelSettings.z_size, device=world.interval_scale.device)
-    return TaskDynamics(world.requires_grad_(False), z)
+    return TaskDynamics(world.requires_grad_(False), z, logged=_rows(1000))
 
 
 def peer_model(

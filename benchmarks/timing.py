@@ -31,16 +31,21 @@ Figures = dict[str, Figure]  # by a name that ends in its unit
 
 
 def in_turn(rivals: Mapping[str, Callable[[], object]], rounds: int = 7, calls: int = 1) -> dict[str, list[float]]:
-    """Each rival's seconds a call in each round, after one round that warms up."""
+    """Each rival's seconds a call in each round, after one round that warms up.
+
+    On one thread of a CPU they are the process's own, so that other programs do not count.
+    """
+    is_serial = torch.get_num_threads() == 1 and not torch.cuda.is_initialized()
+    clock = time.process_time if is_serial else time.perf_counter
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds + 1):
         for name, work in rivals.items():
-            start = time.perf_counter()
+            start = clock()
             for _ in range(calls):
                 work()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            seconds[name].append((time.perf_counter() - start) / calls)
+            seconds[name].append((clock() - start) / calls)
     return {name: values[1:] for name, values in seconds.items()}
 
 
