@@ -28,7 +28,7 @@ ROUGH = 0.55  # the share of the response to a change of plan that is not in pro
 WIDEST = 0.5  # of a column's spread: after a short context, bands can be so wide as to drive a plant far off
 LEVEL, MARGIN = 0.9, 2.0  # a margin is so many half widths of the band of that level: about 3.3 standard deviations
 BOLDEST, SHYEST = 0.95, 0.1  # shares of the room that is left to a limit, which a plan may use
-DOUBTFUL, FEW_ROWS = 0.5, 30  # that share halves with a margin of so much of a command's reach, or with so few rows
+DOUBTFUL, FEW_ROWS = 0.5, 25  # that share halves with a margin of so much of a command's reach, or with so few rows
 FINE_NOISE = 0.05  # on a policy's actions while it learns to hold a set point
 ASCENTS = 60  # towards a goal in hindsight
 
@@ -127,7 +127,7 @@ def with_margins(limits: Limits, dynamics: TaskDynamics, rows: Transitions) -> L
     widest = margins[0].maximum(WIDEST * dynamics.world.domain.obs.std[limits.columns])
     unknown = FEW_ROWS / (1 + dynamics.estimates[0].rows) * (dynamics.world.structure.dynamics != "shared")
     doubt = (margins[-1] / (DOUBTFUL * reach[-1] + 1e-12)).max().item()
-    used = max(SHYEST, BOLDEST / (1 + doubt**2 + unknown**2))
+    used = max(SHYEST, BOLDEST / (1 + doubt**2 + unknown**4))
     margins = margins.minimum(margins.gather(0, answered)).minimum(widest)
     return limits._replace(margins=margins / limits.scales, reserve=1 - used)
 
