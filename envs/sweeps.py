@@ -38,32 +38,29 @@ def sweep_line(family: Family, split: Split, name: str, points: int, ends: tuple
 
     if ends:
         check_intervals(name, parameter, [ends])
-        values = spaced(*ends, points) if ends[0] < ends[1] else np.array(ends[:1])
-        if is_index:
-            values = values.round().clip(np.ceil(ends[0]), np.floor(ends[1]))
-            if np.ceil(ends[0]) > ends[1]:
-                raise FamilyError(f"{name} is a whole number, and none lies from {ends[0]:g} to {ends[1]:g}")
+    first, last = ends or _reach(parameter, low, high, tested)
+    if is_index and np.ceil(first) > last:
+        raise FamilyError(f"{name} is a whole number, and none lies from {first:g} to {last:g}")
+    if is_index:
+        values = np.linspace(np.ceil(first), np.floor(last), points).round()
+        if not ends:  # between the training values, an index may mean nothing
+            nearest = train[np.abs(values[:, None] - train[:, 0]).argmin(1), 0]
+            values = np.append(np.where((low < values) & (values < high), nearest, values), baseline)
+    elif ends:
+        values = spaced(first, last, points if first < last else 1)
     else:
-        first, last = _reach(parameter, low, high, tested)
         outside = max(1, round(OUTSIDE * (points // 2)))
-        inside = points // 2 - outside
-        within = [*_steps(spaced, baseline, low, inside), *_steps(spaced, baseline, high, inside)]
-        beyond = np.array([*_steps(spaced, low, first, outside), *_steps(spaced, high, last, outside)])
-        values = np.array([baseline, *within, *beyond])
-        if is_index:
-            values = np.concatenate([train[:, 0], tested, beyond.round().clip(np.ceil(first), np.floor(last))])
-    return Line(
-        (np.unique(values) + 0.0).tolist(), baseline, [(float(a), float(b)) for a, b in trained], parameter.scale
-    )
+        legs = [(baseline, low), (baseline, high), (low, first), (high, last)]
+        counts = [points // 2 - outside] * 2 + [outside] * 2
+        steps = (spaced(start, end, n + 1)[1:] for (start, end), n in zip(legs, counts, strict=True) if start != end)
+        values = np.concatenate([[baseline], *steps])
+    distinct = np.unique(values) + 0.0  # with no -0
+    return Line(distinct.tolist(), baseline, [(float(a), float(b)) for a, b in trained], parameter.scale)
 
 
 def baseline_value(parameter: Parameter, train: Intervals) -> float:
     nominal = nominal_value(parameter, train)
     return float(min((min(max(nominal, low), high) for low, high in train), key=lambda value: abs(value - nominal)))
-
-
-def _steps(spaced: Callable[..., np.ndarray], start: float, end: float, count: int) -> list[float]:
-    return [] if start == end else spaced(start, end, count + 1)[1:].tolist()
 
 
 def _reach(parameter: Parameter, low: float, high: float, tested: np.ndarray) -> tuple[float, float]:

@@ -62,6 +62,7 @@ def test_a_users_family_gives_the_same_run_on_ray_and_in_process(tmp_path):
     command(*words, "--workers", 0, "--out", "here")
     assert "reusing" not in Path("here/log.txt").read_text()
     assert outcome("runs/cart") == outcome("here")
+    assert Path("runs/cart/sweep.csv").read_text() == Path("here/sweep.csv").read_text()
 
     model = metamodel.load("here")
     assert model.world.domain.learns_termination and model.memory.data.action.abs().max() > 5

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..collect.benchmark import Benchmark
-from ..collect.simulators import Simulators, random_actions, returns
+from ..collect.simulators import Simulators, action_bounds, random_actions, returns
 from ..config import Planner
 from ..data.logs import Transitions
 from ..envs import Family
@@ -17,6 +17,8 @@ from ..envs.tasks import named_task
 from ..errors import MetamodelError
 from ..meta_model import MetaModel
 from ..methods.model_free import Trained
+from ..model.task import TaskEstimate
+from ..planners.policy import Agent
 from ..seeds import seed_for, torch_rng
 from ..train.rounds import Journal
 from ..workers import Workers
@@ -26,6 +28,7 @@ from .quality import median_error, one_step_error
 from .trials import Record, as_states, observer, play
 
 Sweep = dict[str, Any]  # what `sweep.json` holds
+CONTEXT_NOISE = 0.3  # on a context's actions, in half ranges
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Request:
     """That an agent learns from, for one more curve."""
     vary: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
     """The parameters, each with its ends or with none. All of them, if it is empty."""
+    shares_context: bool = False
+    """The scored episodes at a value have one context, and not one each. Inferring the task is most of the work."""
 
     def lines(self, benchmark: Benchmark) -> dict[str, Line]:
         vary = self.vary or dict.fromkeys(benchmark.family.parameters)
@@ -85,25 +90,20 @@ def measure(model: Trained, family: Family, task: np.ndarray, request: Request) 
     simulators, seed = Simulators(family, np.tile(task, (request.repeats, 1))), seed_for(model.config.seed, "sweep")
     starts = [seed_for(seed, repeat) for repeat in range(request.repeats)]
 
-    def given(contexts: Sequence[Transitions]) -> tuple[list[Transitions], Record]:
+    def agent(contexts: Sequence[Transitions]) -> tuple[Agent, list[TaskEstimate]]:
+        """Of one context for each simulator, or one for them all."""
+        copies = request.repeats // len(contexts)
         if not isinstance(model, MetaModel):
-            return play(model.backbone.agent(contexts), simulators, starts), {}
-        estimates = [*map(model.infer, contexts)]
-        ready = [Ready.offline(model, estimate) for estimate in estimates]
-        played = play(side_by_side(model, request.planner, ready, seed), simulators, starts)
-        pairs = [
-            (model.dynamics([estimate]), states.rows(slice(_first_fall(family, episode))))
-            for estimate, episode, states in zip(estimates, played, as_states(model, played), strict=True)
-        ]
-        return played, {
-            "error": [one_step_error(*pair) for pair in pairs],
-            "median_error": [median_error(*pair) for pair in pairs],
-            "novelty": [estimate.novelty.score for estimate in estimates],
-        }
+            return model.backbone.agent([*contexts] * copies), []
+        estimates = [*map(model.infer, contexts)] * copies
+        return side_by_side(model, request.planner, [Ready.offline(model, x) for x in estimates], seed), estimates
 
     random = simulators.episodes(random_actions(family, torch_rng(seed)), starts)
-    blind = given([episode.rows(slice(0)) for episode in as_states(model, random)])[0]
-    played, record = given(as_states(model, blind[1:] + blind[:1]))  # each context is from another start
+    untold = agent([as_states(model, random)[0].rows(slice(0))])[0]
+    blind, contexts = play(untold, simulators, starts), _explore(untold, simulators, seed)
+    told, estimates = agent(as_states(model, contexts[:1] if request.shares_context else contexts))
+    played = play(told, simulators, starts)
+    record = _model_measures(model, family, estimates, played) if isinstance(model, MetaModel) else {}
     agents = {"return": played, "no_context_return": blind, "random_return": random}
     if request.episodes:
         agents["learned_return"] = _after_learning(model, Simulators(family, task[None]), request, seed, starts)
@@ -113,6 +113,33 @@ def measure(model: Trained, family: Family, task: np.ndarray, request: Request) 
         record["fall_step"] = [_first_fall(family, episode) for episode in played]
         record["fallen"] = [1 - step / family.episode_steps if step else 0 for step in record["fall_step"]]
     return [record]
+
+
+def _explore(agent: Agent, simulators: Simulators, seed: int) -> list[Transitions]:
+    """With noise, as in the logs: a policy that settles in one place shows little of its task."""
+    (low, high), generator = action_bounds(simulators.family), torch_rng(seed, "context")
+
+    def act(_: torch.Tensor) -> torch.Tensor:
+        meant = torch.from_numpy(agent.act(simulators.obs))
+        return meant + CONTEXT_NOISE * (high - low) / 2 * torch.randn(meant.shape, generator=generator)
+
+    agent.reset()
+    return simulators.episodes(act, [seed_for(seed, "context", place) for place in range(len(simulators.tasks))])
+
+
+def _model_measures(
+    model: MetaModel, family: Family, estimates: Sequence[TaskEstimate], played: Sequence[Transitions]
+) -> Record:
+    """Errors stop at a fall: those that follow it would blame the model for where the policy has gone."""
+    pairs = [
+        (model.dynamics([estimate]), states.rows(slice(_first_fall(family, episode))))
+        for estimate, episode, states in zip(estimates, played, as_states(model, played), strict=True)
+    ]
+    return {
+        "error": [one_step_error(*pair) for pair in pairs],
+        "median_error": [median_error(*pair) for pair in pairs],
+        "novelty": [estimate.novelty.score for estimate in estimates],
+    }
 
 
 def _after_learning(

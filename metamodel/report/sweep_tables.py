@@ -1,6 +1,7 @@
 """A sweep as rows of numbers, and as a sentence for each parameter."""
 
 from collections.abc import Mapping, Sequence
+from math import floor, log10
 from statistics import fmean, median
 from typing import Any
 
@@ -40,11 +41,13 @@ def summary(point: Mapping[str, Any]) -> Row:
 
 
 def sweep_rows(sweep: Sweep) -> dict[str, list[Row]]:
-    """Each parameter's, by rising value."""
-    return {
-        name: [summary(point) | {"parameter": name} for point in line["points"]]
-        for name, line in sweep["parameters"].items()
-    }
+    """Each parameter's, by rising value. Their `text` is the value, with enough digits to tell it from the others."""
+    rows = {}
+    for name, line in sweep["parameters"].items():
+        values = [point["value"] for point in line["points"]]
+        digits = next(count for count in range(3, 18) if len({f"{x:.{count}g}" for x in values}) == len(values))
+        rows[name] = [summary(x) | {"parameter": name, "text": f"{x['value']:.{digits}g}"} for x in line["points"]]
+    return rows
 
 
 def full_sheet(sweep: Sweep) -> Sheet:
@@ -54,18 +57,18 @@ def full_sheet(sweep: Sweep) -> Sheet:
 
 
 def sweep_sheet(sweep: Sweep) -> Sheet:
-    def with_interval(row: Row, name: str) -> str:
-        if row[name] is None:
-            return "failed"
-        digits = ".0f" if max(abs(row[name]), row[f"{name}_high"] - row[name]) >= 20 else ".2f"
-        return f"{row[name]:{digits}} ± {row[f'{name}_high'] - row[name]:{digits}}"
-
     rows, names = [row for some in sweep_rows(sweep).values() for row in some], return_names(sweep)
+    largest = max(abs(row[name] or 0) for row in rows for name in names) or 1
+    form = f".{max(0, 2 - floor(log10(largest)))}f"
+
+    def with_interval(row: Row, name: str) -> str:
+        return "failed" if row["failure"] else f"{row[name]:{form}} ± {row[f'{name}_high'] - row[name]:{form}}"
+
     forms = {"error": ".2g", "novelty": ".2f", "falls": ".0%", "fall_step": ".0f"}
     forms = {name: form for name, form in forms.items() if any(row[name] is not None for row in rows)}
     cells = [
         [
-            *(row["parameter"], f"{row['value']:.4g}", "yes" if row["in_range"] else "no"),
+            *(row["parameter"], row["text"], "yes" if row["in_range"] else "no"),
             *(with_interval(row, name) for name in names),
             *(number(row[name], form) for name, form in forms.items()),
         ]
@@ -105,8 +108,8 @@ def _verdict(rows: Sequence[Row], base: Row, start: float) -> str:
         return f"the agent does no better than random actions even in the baseline task.{failed}"
 
     def holds(row: Row, name: str = "return") -> bool:
-        floor = min(row["random_return"], base["random_return"])
-        return row[name] >= base["return"] - LOST * (base["return"] - floor)
+        random = min(row["random_return"], base["random_return"])
+        return row[name] >= base["return"] - LOST * (base["return"] - random)
 
     held, breaks = [row for row in ran if row["value"] == start], []
     for side in ([row for row in ran if row["value"] < start][::-1], [row for row in ran if row["value"] > start]):
@@ -114,8 +117,8 @@ def _verdict(rows: Sequence[Row], base: Row, start: float) -> str:
         held += side[:count]
         if count < len(side):
             breaks.append(_cause(side[count], base))
-    values = sorted({row["value"] for row in held})
-    reach = " to ".join(f"{value:.3g}" for value in dict.fromkeys(values[:1] + values[-1:]))
+    values = [row["text"] for row in ran if row in held]
+    reach = " to ".join(dict.fromkeys(values[:1] + values[-1:]))
     said = f"the return holds {'from' if len(values) > 1 else 'at'} {reach}" if held else "the return gives way at once"
     said += "".join(f"; {cause}" for cause in breaks) or ", which is all that was tried"
     if again := [row for row in ran if row not in held and holds(row)]:
@@ -128,7 +131,7 @@ def _verdict(rows: Sequence[Row], base: Row, start: float) -> str:
 
 def _cause(last: Row, base: Row) -> str:
     """At the first value at which the return gives way."""
-    place = f"at {last['value']:.3g}" + ", inside the training range," * last["in_range"]
+    place = f"at {last['text']}" + ", inside the training range," * last["in_range"]
     if base["error"] is None:
         return f"{place} it gives way"
     part = "model" if last["error"] > GROWN * max(base["error"], EXACT) else "policy"
@@ -136,4 +139,4 @@ def _cause(last: Row, base: Row) -> str:
 
 
 def _listed(rows: Sequence[Row]) -> str:
-    return ", ".join(f"{row['value']:.3g}" for row in rows)
+    return ", ".join(row["text"] for row in rows)

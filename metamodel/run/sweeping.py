@@ -55,7 +55,7 @@ def small_sweep(run: Run, model: Trained, benchmark: Benchmark, workers: Workers
     if points := model.config.evaluation.sweep_points:
         tested = {name for boxes in benchmark.split.test_ranges.values() for box in boxes for name in box}
         names = sorted(benchmark.family.parameters, key=lambda name: name not in tested)[:SMALL_PARAMETERS]
-        request = Request(model.default_planner, points, SMALL_REPEATS, vary=dict.fromkeys(names))
+        request = Request(model.default_planner, points, SMALL_REPEATS, vary=dict.fromkeys(names), shares_context=True)
         write_json(run.folder / SWEEP_FILE, sweep(run, model, benchmark, request, workers))
 
 
