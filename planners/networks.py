@@ -38,7 +38,8 @@ _native_dtype = fast_dtype  # whatever a benchmark puts in its place
 
 @contextmanager
 def in_float32() -> Iterator[None]:
-    """For finite differences, which the rounding of bfloat16 would swamp."""
+    """For finite differences, which the rounding of bfloat16 would swamp; and for passes whose number of rows is
+    always another, since the fast kernels keep megabytes for each shape that they have met."""
     token = _may_reduce.set(False)
     try:
         yield
@@ -125,6 +126,7 @@ def _may_fuse(x: Tensor, layers: Layers) -> bool:
     """The fused kernel has no derivative, takes no part in `vmap`, and has one bias for all rows."""
     return (
         _has_rows(x, FUSED_ROWS)
+        and _may_reduce.get()
         and x.is_cpu
         and x.dtype in _fused_dtypes()
         and all(bias.shape[1] == 1 for _, bias in layers)

@@ -230,7 +230,8 @@ def test_a_glitch_that_was_observed_is_left_out_of_the_estimate(model):
     agent = model.agent(planner="policy")
     for step in zip(*rows.values(), strict=True):
         agent.observe(*step)
-    agent.learn(updates=0)
+    with pytest.warns(UserWarning, match="is a glitch"):
+        agent.learn(updates=0)
     assert agent.tracker.estimate.rows == 3 * STEPS - 2
 
 

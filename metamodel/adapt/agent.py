@@ -241,7 +241,9 @@ class AdaptiveAgent(Observer):
         goals = likely_goals(reward, goals) if objective and reward and goals is not None else None
         estimate, rows = tracker.views[tracker.estimate.symmetry], tracker.present()
         played, progress = min(counts.seen - counts.learned_at, rows.size), Progress(None, self.quiet, PATIENCE)
-        episodes = Episodes(without_glitches(rows, self.domain), rows.rows(slice(rows.size - played, None)), self.net)
+        episodes = Episodes(
+            without_glitches(rows, self.domain, self.quiet), rows.rows(slice(rows.size - played, None)), self.net
+        )
         estimate = tracker.estimator.converged(estimate, episodes.rows) if episodes.rows.size else estimate
         if updates:
             start = replace(self.trained, radius=self.model.radius)

@@ -15,6 +15,7 @@ from ..data.logs import Transitions
 from ..model.linear import LinearModel
 from ..model.residual import Residual, regressors
 from ..model.world import Ensemble
+from ..planners.networks import in_float32
 from .held_out import blocks_of, free_run_errors, is_better, overall, runs_better
 
 FOLDS, FEWEST_ROWS = 4, 12
@@ -35,7 +36,8 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) 
     domain, blocks = ensemble.domain, blocks_of(rows.size, FOLDS, ensemble.domain.layout).to(rows.obs.device)
     obs, action, next_obs = (x[blocks.flatten()][None, None] for x in (rows.obs, rows.action, rows.next_obs))
     x = domain.inputs(ensemble.mirrored(obs), action, ensemble.motors)
-    predicted = ensemble.dynamics.output(hidden := ensemble.dynamics.features(x))[0]
+    with in_float32():
+        predicted = ensemble.dynamics.output(hidden := ensemble.dynamics.features(x))[0]
     hidden = hidden * ensemble.dynamics.net.last[0][:, None, None, :, 0].bool()  # none, if the linear model had won
     features, mean = regressors(x, hidden)[:, 0], predicted.mean[:, 0]  # [members, rows, dim]
     change = domain.target(ensemble.mirrored(next_obs - obs))[0]

@@ -226,6 +226,7 @@ class Estimator:
     def _ensemble(self, tasks: Tensor, maps: Tensor | None = None) -> Ensemble:
         return self.world.at(self.space.z(tasks), nets=self._nets)._replace(motors=maps)
 
+    @in_float32()
     def _fit(self, tasks: Tensor, maps: Tensor, rows: Transitions) -> Fit:
         """Tasks that share a motor map can share the hidden layers."""
         fit = self._ensemble(tasks, maps[:1] if maps.stride(0) == 0 else maps).fit(rows.rows(None))

@@ -1,7 +1,9 @@
 """One round of learning: fine-tune the ensemble, judge the last episode by its real return, and
 improve the policy in the model. It changes nothing that it is given."""
 
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,13 +11,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..data.glitches import find_glitches
+from ..data.glitches import glitchy_rows
 from ..data.logs import Transitions, draw_rows
 from ..model.domain import Domain
 from ..model.losses import decoder_loss
 from ..model.reward import Objective
 from ..model.task import TaskEstimate
 from ..planners.actor_critic import ActorCritic
+from ..planners.networks import in_float32
 from ..planners.sac import lr_factor
 from ..planners.soap import Soap
 from ..progress import Progress
@@ -92,6 +95,7 @@ def learned(
     return model, trials._replace(promised=promised, steps=steps)
 
 
+@in_float32()
 def _earned(task: ImaginedTask, episode: Transitions, steps: int) -> float:
     """The mean reward of a step. An episode that terminates earns nothing in the rest of its `steps`."""
     modelled = task.dynamics.rewards(episode)[0]
@@ -138,7 +142,9 @@ def fine_tuned(
     that the task has never tried.
     """
     world, memory, domain, device = deepcopy(model.world), model.memory, model.world.domain, model.device
-    rows = rows._replace(reward=rows.reward.where(rows.reward.isfinite(), model.dynamics([estimate]).rewards(rows)[0]))
+    with in_float32():
+        modelled = model.dynamics([estimate]).rewards(rows)[0]
+    rows = rows._replace(reward=rows.reward.where(rows.reward.isfinite(), modelled))
     rows, news = domain.reflect(rows, estimate.symmetry), model.estimator.news(rows)[:, 0] + 1e-3
     rows = rows._replace(action=domain.action.restore(domain.action(rows.action) @ estimate.motors))
     pool, z = (
@@ -176,8 +182,8 @@ def fine_tuned(
     return tuned
 
 
-def without_glitches(rows: Transitions, domain: Domain) -> Transitions:
-    present, is_sound = domain.layout.present, torch.ones_like(rows.terminated)
+def without_glitches(rows: Transitions, domain: Domain, quiet: bool) -> Transitions:
+    present = domain.layout.present
     readings = rows._replace(obs=rows.obs[:, :present], next_obs=rows.next_obs[:, :present]).to("cpu")
-    is_sound[[glitch.row for glitch in find_glitches(readings)] if rows.size else []] = False
-    return rows.rows(is_sound)
+    with warnings.catch_warnings(action="ignore") if quiet else nullcontext():
+        return rows.rows(~glitchy_rows("the agent's experience", readings)) if rows.size else rows

@@ -13,7 +13,7 @@ from ..planners.networks import Scaler
 from ..planners.policy import Agent
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
-SAMPLE = 50_000  # rows that scales are taken from
+SAMPLE, SAMPLED_NUMBERS = 50_000, 20_000_000  # at most, of the rows that scales are taken from and of their states
 WILDEST = 1e3  # standard deviations of a change that is learned from: its square must leave room for other rows
 
 
@@ -65,7 +65,8 @@ class Domain(nn.Module):
         # With each column's largest change, since a sample may miss a column that seldom moves.
         columns = range(domain.layout.observed)
         largest = torch.stack([(data.next_obs[:, each] - data.obs[:, each]).abs().argmax() for each in columns])
-        sample = data.rows(torch.cat([torch.randint(data.size, (SAMPLE,), generator=generator), largest]))
+        drawn = torch.randint(data.size, (min(SAMPLE, SAMPLED_NUMBERS // domain.obs_size),), generator=generator)
+        sample = data.rows(torch.cat([drawn, largest]))
         count = domain.symmetries
         sample = Transitions.join([domain.reflect(sample.rows(slice(i, None, count)), i) for i in range(count)])
         change = domain.observed(sample.next_obs - sample.obs)

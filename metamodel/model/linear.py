@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.logs import Logs
-from .domain import SAMPLE, Domain
+from .domain import SAMPLE, SAMPLED_NUMBERS, Domain
 
 PRIOR = 5.0  # the standard deviation of a standardised weight, before any data
 DRAWS, STEPS = 32, 20  # of the step tests that show whether a command is known. They last for the history besides
@@ -26,7 +26,12 @@ class LinearModel(NamedTuple):
     @staticmethod
     def of(domain: Domain, logs: Logs) -> "LinearModel":
         """Each task has an offset of its own, so that differences between tasks do not pass for effects."""
-        numbers = torch.arange(0, logs.data.size, -(-logs.data.size // SAMPLE), device=logs.offsets.device)
+        numbers = torch.arange(
+            0,
+            logs.data.size,
+            -(-logs.data.size // min(SAMPLE, SAMPLED_NUMBERS // domain.obs_size)),
+            device=logs.offsets.device,
+        )
         rows, tasks = logs.data.rows(numbers), logs.task_of(numbers)
         change = domain.target(rows.next_obs - rows.obs) * domain.moving
         both = torch.cat([domain.inputs(rows.obs, rows.action), change], dim=1).double()

@@ -12,7 +12,7 @@ from ..config import Config
 from ..data.clock import check_time_step
 from ..data.doubts import ReadingWarning, noting_doubts, summary
 from ..data.history import Layout
-from ..errors import MetamodelError
+from ..errors import MetamodelError, within_memory
 from ..eval.protocol import evaluate
 from ..eval.results import Results, assemble
 from ..meta_model import MODEL_FILE
@@ -37,6 +37,7 @@ from .verdict import NO_VERDICT, predictions
 RESULTS_FILE = "results.json"
 
 
+@within_memory("this run", "Use a shorter model.history, fewer columns or fewer episodes")
 def train(
     config: Config, folder: Path, resources: Resources, in_memory: InMemory = None, allow_pickle: bool = False
 ) -> Results:
@@ -125,4 +126,4 @@ def _say_what_was_read(run: Run, what: str, doubts: list[str], quiet: bool) -> N
     for doubt in doubts:
         run.progress.say(f"warning: {doubt}")
         if quiet:
-            warnings.warn(ReadingWarning(doubt), stacklevel=5)
+            warnings.warn(ReadingWarning(doubt), stacklevel=6)
