@@ -54,7 +54,7 @@ def tasks():
 def briefly_trained(folder, data):
     # SOAP amplifies rounding errors, which differ with the units.
     model = {"structure": "concatenated", "optimiser": "adam", "updates": 150, "precision": "float32"}
-    model |= {"depth": 1, "learning_rate": 0.02}
+    model |= {"depth": 1, "learning_rate": 0.01}
     return metamodel.train(folder, data=data, preset="smoke", quiet=True, model=model, policy={"updates": 12})
 
 
