@@ -15,7 +15,22 @@ from metamodel.collect.dataset import Dataset
 from metamodel.storage import read_json, write_json
 from metamodel.study.source import source_version
 
-from . import adapting, ensemble, fitting, growth, jobs, plants, rates, rigs, robot, scratch, simulators, trained
+from . import (
+    adapting,
+    ensemble,
+    fitting,
+    growth,
+    jobs,
+    plants,
+    rates,
+    rigs,
+    robot,
+    scratch,
+    searching,
+    simulators,
+    steps,
+    trained,
+)
 from .timing import Figures, Mean
 
 
@@ -42,12 +57,12 @@ def main(
     place = torch.device(device)
     of_a_run = [trained.planning, trained.precision, trained.lending, fitting.fitting]
     of_a_run += [adapting.faults, adapting.predicting, adapting.changing, adapting.costing, growth.growing]
-    of_a_run += [trained.stepping]
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.training), lambda: (place,)),
         **dict.fromkeys((simulators.simulating, robot.husky, plants.tanks), tuple),
         **dict.fromkeys((jobs.main_job, jobs.own_pendulum, scratch.scratch, scratch.racing), tuple),
         rates.rates: lambda: (metamodel.load(run, place),),
+        **dict.fromkeys((steps.steps, searching.searching), lambda: (metamodel.load(run),)),
         **dict.fromkeys(of_a_run, partial(_open, run)),
     }
     if rig_logs:

@@ -16,7 +16,7 @@ from metamodel.eval.protocol import trials
 from metamodel.eval.trials import gather, with_context
 from metamodel.meta_model import MetaModel
 
-from .ensemble import PEER, computing_in, peer_env
+from .ensemble import computing_in
 from .timing import Figures, Mean, beside, in_turn
 
 # mbrl-lib's examples/conf/overrides/pets_hopper.yaml and algorithm/pets.yaml.
@@ -37,14 +37,13 @@ PETS = {
         "return_mean_elites": True,
     },
 }
-LENT_MPPI = {"num_samples": 64, "horizon": 4, "lambda_": 0.03}
+LENT_MPPI = {"num_samples": 64, "horizon": 4, "lambda_": 0.03, "iterations": 1}
 LENT_CEM = {"elite_ratio": 0.1, "alpha": 0.1, "return_mean_elites": True}
 LENT_OPTIMISERS = {
     "CEM": LENT_CEM,
     "ICEM": LENT_CEM | {"population_decay_factor": 1.25, "colored_noise_exponent": 2.0, "keep_elite_frac": 0.3},
     "MPPI": {"num_iterations": 1, "gamma": 5.0, "sigma": 0.01, "beta": 0.9},
 }
-STEP_ROWS = 2010
 
 
 @computing_in(torch.float32)
@@ -59,17 +58,6 @@ def planning(model: MetaModel, dataset: Dataset) -> Figures:
 
 
 @computing_in(torch.float32)
-@torch.no_grad()
-def stepping(model: MetaModel, dataset: Dataset) -> Figures:
-    """`dynamics.step` on 2,010 of the hopper's rows, beside the mean of an ensemble of the same size in mbrl-lib"""
-    context, rows = gather(trials(dataset, "iid", model.config.seed)[0])[0][0], model.memory.data.rows(slice(STEP_ROWS))
-    peer = peer_env("expectation", torch.device("cpu"), model.config.model)
-    rivals = {PEER: partial(peer.step, rows.action, peer.reset(rows.obs.numpy(), return_as_np=False))}
-    for name, estimate in (("no context", model.estimator.average_task), ("after condition", model.infer(context))):
-        rivals[name] = partial(model.dynamics([estimate]).step, rows.obs, rows.action)
-    return beside(PEER, in_turn(rivals, calls=10))
-
-
 @torch.no_grad()
 def lending(model: MetaModel, dataset: Dataset) -> Figures:
     """The return of other libraries' planners on `model.guided`, in 10 in-range tasks: 64 plans of 4 steps"""

@@ -14,6 +14,7 @@ from ..data.logs import Logs
 from .domain import SAMPLE, SAMPLED_NUMBERS, Domain
 
 PRIOR = 5.0  # the standard deviation of a standardised weight, before any data
+UNEXCITED = 0.01  # a variance, in squared half ranges
 DRAWS, STEPS = 32, 20  # of the step tests that show whether a command is known. They last for the history besides
 
 
@@ -22,6 +23,7 @@ class LinearModel(NamedTuple):
     axes: Tensor  # [inputs + 1, inputs] along which the doubts about the weights are independent
     doubts: Tensor  # [inputs, obs] their standard deviations
     noise: Tensor  # [obs] the variance of a step's error
+    excitation: Tensor  # [inputs] the variance of each that the others do not explain
 
     @staticmethod
     def of(domain: Domain, logs: Logs) -> "LinearModel":
@@ -45,9 +47,10 @@ class LinearModel(NamedTuple):
             slopes = axes @ (moments / ridged)
             noise = (y - x @ slopes).square().mean(0) + 1e-8
         doubts = (noise / (strengths * logs.data.size / len(x) + noise / PRIOR**2)).sqrt()
+        excitation = 1 / (len(x) * axes.square() @ (1 / (strengths[:, 0] + 1e-6)))
         centre, mean = both.mean(0, keepdim=True).split(widths, dim=1)
         weights, axes = torch.cat([slopes, mean - centre @ slopes]), torch.cat([axes, -centre @ axes])
-        return LinearModel(weights.float(), axes.float(), doubts.float(), noise.float())
+        return LinearModel(weights.float(), axes.float(), doubts.float(), noise.float(), excitation.float())
 
     def guesses(self, count: int) -> Tensor:
         """[count, inputs + 1, obs] ways in which the weights may be wrong. Their mean is 0."""
@@ -56,7 +59,8 @@ class LinearModel(NamedTuple):
         return self.axes @ (self.doubts * draws / draws.square().mean(0).sqrt())
 
     def unknown_commands(self, domain: Domain) -> list[int]:
-        """Those whose step response is in doubt by over half its size, and by enough to matter."""
+        """Those that hardly vary by themselves, and whose step response is in doubt by half its size and by a quarter
+        of the readings' spread."""
         weights = self.weights + F.pad(self.guesses(DRAWS), (0, 0, 0, 0, 1, 0))
         steps = F.pad(torch.diag(domain.action_high - domain.action_low) / 2, (0, 0, 1, 0))
         action, path = (domain.action.mean + steps).expand(len(weights), -1, -1), []
@@ -67,7 +71,8 @@ class LinearModel(NamedTuple):
             path.append(domain.observed((state[:, 1:] - state[:, :1]) / domain.obs.std))
         responses = torch.stack(path, dim=2)  # [draws + 1, action, steps, obs]
         sizes = torch.cat([responses[:1], responses[1:] - responses[:1]]).square().mean((2, 3)).sqrt()
-        return (sizes[1:].median(0).values > (sizes[0] / 2).clamp(min=0.25)).nonzero()[:, 0].tolist()
+        is_in_doubt = sizes[1:].median(0).values > (sizes[0] / 2).clamp(min=0.25)
+        return (is_in_doubt & (self.excitation[domain.obs_size :] < UNEXCITED)).nonzero()[:, 0].tolist()
 
 
 def unexcited(commands: Sequence[str], history: int) -> str:
