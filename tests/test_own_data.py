@@ -132,9 +132,9 @@ def test_bad_data_is_refused_before_any_work(tasks):
 
 def test_what_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr("metamodel.run.memory.memory_limit", lambda: 2e9)
-    check_memory(build_config({"model": {"history": 4}}), 200, 2)
-    with pytest.raises(metamodel.MetamodelError, match=r"model\.history = 32 needs at least 2\.1 GB"):
-        check_memory(build_config({"model": {"history": 32}}), 200, 2)
+    check_memory(build_config(), 200, 2)
+    with pytest.raises(metamodel.MetamodelError, match=r"model\.width = 10,000 needs at least .* there are 2\.0 GB"):
+        check_memory(build_config({"model": {"width": 10_000}}), 200, 2)
     monkeypatch.setattr("metamodel.run.sources.logs_from_arrays", lambda _: torch.empty(2**60, dtype=torch.int8))
     with pytest.raises(metamodel.MetamodelError, match="reading the data needs more memory"):
         metamodel.train("run", data=[{}])

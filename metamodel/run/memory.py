@@ -19,7 +19,7 @@ def check_memory(config: Config, obs_size: int, action_size: int, learns: bool =
     """Each estimate is a floor, so nothing that could have run is refused."""
     for numbers, names in _needs(config, obs_size, action_size, learns):
         if 4 * numbers > (limit := memory_limit()):
-            name = max(names.split(), key=lambda name: setting(config, name) / _default(name))
+            name = max(names.split(), key=lambda name: setting(config, name) / max(1, setting(Config(), name)))
             raise MetamodelError(
                 f"{name} = {setting(config, name):,} needs at least {4 * numbers / 10**9:,.1f} GB of memory, "
                 f"and there are {limit / 1e9:.1f} GB"
@@ -44,11 +44,6 @@ def _first_number(path: str) -> int:
     with suppress(OSError, ValueError):
         return int(Path(path).read_text().split()[0])
     return 0
-
-
-def _default(name: str) -> int:
-    usual = setting(Config(), name)
-    return 1 if usual == "auto" else max(1, usual)
 
 
 def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tuple[int, str]]:
@@ -92,13 +87,6 @@ def _needs(config: Config, obs: int, action: int, learns: bool) -> Iterator[tupl
             2 * layers * model.tasks_per_batch * model.rows_per_task,
             f"{sizes} model.tasks_per_batch model.rows_per_task",
         )
-        if model.history != "auto" and model.history:
-            # A linear model's normal equations in float64; or SOAP's covariances, their bases and the next bases.
-            inputs, matrices = (
-                (model.history + 1) * (obs + action),
-                4 * model.members if model.optimiser == "soap" else 4,
-            )
-            yield matrices * inputs**2, "model.history"
         yield model.z_size * (8 * model.z_size + 2048), "model.z_size"
     if "transformer" in stages:
         sizes = " ".join(f"transformer.{x}" for x in ("layers", "width", "batch", "history", "prompt"))
