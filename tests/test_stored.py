@@ -122,7 +122,9 @@ def test_an_agent_keeps_its_model_policy_and_experience_and_learns_on(name, tmp_
     assert all(torch.equal(x, stored[f"world.{key}"]) for key, x in agent.dynamics.world.state_dict().items())
     assert_predicts(agent.dynamics, recorded, 0.05 * np.ptp(recorded["mean"]))  # its residual is fitted anew
     state = agent.dynamics.state(obs, aim.get("exogenous"), question.get("past"))
-    by_policy = agent.policy(*(torch.as_tensor(x) for x in (state, aim.get("goal")) if x is not None))
+    with warnings.catch_warnings(action="ignore", category=metamodel.LimitWarning):
+        policy = agent.policy
+    by_policy = policy(*(torch.as_tensor(x) for x in (state, aim.get("goal")) if x is not None))
     assert by_policy.tolist() == pytest.approx(recorded["policy"], abs=0.01)
 
     agent.observe(obs, action, None, obs)

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..adapters.export import ExportedPolicy, export_onnx
-from ..adapters.limit_trial import hold_to_limits
+from ..adapters.limit_trial import holds_limits
 from ..checkpoint import model_tensors, packed
 from ..config import Planner
 from ..data.buffer import EpisodeBuffer
@@ -27,6 +27,7 @@ from ..model.reward import Objective, Outlook
 from ..model.task import TaskEstimate
 from ..planners.actor_critic import ActorCritic
 from ..planners.checks import torch_defaults, whole_number
+from ..planners.limits import LimitWarning
 from ..planners.policy import Policy
 from ..progress import Progress
 from ..seeds import torch_rng
@@ -42,6 +43,10 @@ from .trained import TrainedModel
 
 LEAST_NEW = 50  # steps: `reset` learns from so many, or from half a logged episode if that is shorter
 PATIENCE = 3.0  # seconds of learning before its progress is shown
+OVERSTEPS = (
+    "in the model, the policy does not keep within the limits. Call `learn` with more updates and try again, or "
+    "control with `act`, which plans within them"
+)
 
 
 @dataclass
@@ -106,18 +111,12 @@ class AdaptiveAgent(Observer):
     @torch_defaults()
     def policy(self) -> ExportedPolicy:
         """Its present policy, with no planning and no noise, as a plain module from states (and any goal) to actions.
-        It first learns one for its reward and limits if need be, and refuses if that oversteps them in the model."""
-        self._ensure_policy()
-        policy, (reward, limits, *_), goals = ExportedPolicy(self.wired_policy), self.pilot.objective, self.pilot.goals
-        if limits:
-            goals = likely_goals(reward, goals) if reward and goals is not None else None
-            dynamics = self.model.dynamics([self._corrected()])
-            hold_to_limits(policy, dynamics, limits, first_states(self.model.memory.data), goals)
-        return policy
+        It first learns one for its reward and limits if need be, and warns if that oversteps them in the model."""
+        return self._tried_policy(must_hold=False)
 
     def export(self, path: str | os.PathLike) -> None:
-        """That policy as an ONNX file, with its past steps as an input and an output."""
-        export_onnx(lambda: self.policy, self.domain.layout, checked_path("path", path))
+        """That policy as an ONNX file, with its past steps as an input and an output. It must hold its limits."""
+        export_onnx(lambda: self._tried_policy(must_hold=True), self.domain.layout, checked_path("path", path))
 
     @property
     def changes(self) -> list[int]:
@@ -282,6 +281,19 @@ class AdaptiveAgent(Observer):
             raise MetamodelError(
                 "no policy can be learned for this reward: it changes from call to call, or adapt.dyna_updates is 0"
             )
+
+    def _tried_policy(self, must_hold: bool) -> ExportedPolicy:
+        self._ensure_policy()
+        policy, (reward, limits, *_), goals = ExportedPolicy(self.wired_policy), self.pilot.objective, self.pilot.goals
+        if not limits:
+            return policy
+        goals = likely_goals(reward, goals) if reward and goals is not None else None
+        dynamics, starts = self.model.dynamics([self._corrected()]), first_states(self.model.memory.data)
+        if not holds_limits(policy, dynamics, limits, starts, goals):
+            if must_hold:
+                raise MetamodelError(OVERSTEPS)
+            warnings.warn(OVERSTEPS, LimitWarning, stacklevel=4)
+        return policy
 
     def _warn_once(self) -> None:
         estimate = self.tracker.estimate

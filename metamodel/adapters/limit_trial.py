@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from ..errors import MetamodelError
 from ..model.dynamics import TaskDynamics
 from ..planners.gradient import FIRM
 from ..planners.limits import Limits
@@ -14,11 +13,11 @@ BEYOND = (1.5, 3.0)  # goals are also tried so many times as far from their mean
 
 
 @torch.no_grad()
-def hold_to_limits(
+def holds_limits(
     policy: ExportedPolicy, dynamics: TaskDynamics, limits: Limits, starts: Tensor, goals: Tensor | None
-) -> None:
-    """Raises if the policy oversteps on a run from `starts`. With `goals` [goals, goal], it first bounds the policy's
-    goal on each side where some lead it too near a limit, as a reference governor does."""
+) -> bool:
+    """On runs from `starts`. With `goals` [goals, goal], it first bounds the policy's goal on each side where some
+    lead it too near a limit, as a reference governor does."""
     starts = starts[torch.linspace(0, len(starts) - 1, STARTS).long()]
 
     def oversteps(goals: Tensor | None, margin: float) -> Tensor:
@@ -37,8 +36,4 @@ def hold_to_limits(
             (low, high), failed = goals[~fails].aminmax(dim=0), goals[fails]
             policy.goal_bounds[0] = low.where((failed < low).any(0), -torch.inf)
             policy.goal_bounds[1] = high.where((failed > high).any(0), torch.inf)
-    if oversteps(goals, 0).any():
-        raise MetamodelError(
-            "in the model, the policy does not keep within the limits, so it is not handed out. Call `learn` with more "
-            "updates and try again, or control with `act`, which plans within them"
-        )
+    return not oversteps(goals, 0).any()

@@ -59,15 +59,16 @@ def validate(run: Journal, model: MetaModel, policies: Candidates, dataset: Data
 def choose_policy(
     model: MetaModel, policies: Candidates, cloned: float, by_radius: Mapping[float, float], steps: int
 ) -> None:
-    """From the mean returns of the clone, and of the policy of each radius: the widest that does about as well as any.
+    """From the mean returns of the clone, and of the policy of each radius: the best policy, and the widest radius
+    that does about as well.
+
     Experts' logs are hard to better. But if even that policy is a bad trial beside their clone, it has exploited the
     model, and is no use in any task."""
     scale = Rewards.of(steps * logged_sample(model.memory).reward, model.world.domain.can_end)
     most = max(by_radius.values())
     model.radius = max(radius for radius, own in by_radius.items() if not scale.falls_short(own, most, CLEARLY))
-    model.clone_leads = cloned > by_radius[model.radius]
-    model.policy = policies.by_radius[model.radius]
-    if scale.falls_short(by_radius[model.radius], cloned, LOSS):
+    model.policy, model.clone_leads = policies.by_radius[max(by_radius, key=by_radius.__getitem__)], cloned > most
+    if scale.falls_short(most, cloned, LOSS):
         model.policy, model.radius = policies.clone, min(by_radius)
 
 

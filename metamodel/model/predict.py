@@ -109,9 +109,9 @@ def sample_paths(ensemble: Ensemble, members: int, obs: Tensor, actions: Tensor,
     persistence = ensemble.residual.persistence if ensemble.residual else obs.new_zeros(())
     state, noise, path = obs.repeat(members, 1, PARTICLES, 1), draw(), []
     for action, following in zip(actions.unbind(1), exogenous, strict=True):
+        noise = persistence * noise + (1 - persistence.square()).sqrt() * draw()
         action, following = (x.repeat(members, 1, PARTICLES, 1) for x in (action, following))
         state = ensemble.step(state, action, perturbed, following).next_obs
-        noise = persistence * noise + (1 - persistence.square()).sqrt() * draw()
         path.append(state.view(-1, *obs.shape)[..., :observed])
     return torch.stack(path, dim=2)
 
