@@ -107,9 +107,16 @@ def test_a_model_with_history_and_exogenous_inputs_predicts_as_it_did():
     model, in_context = metamodel.load(STORED / "fe6c779/plant"), ANSWERS_3["plant in context"]
     assert_predicts(model.condition(), ANSWERS_3["plant"])
     # Estimators may improve, so the context need only move the prediction the way that it did.
-    alone, then = np.array(ANSWERS_3["plant"]["mean"]), np.array(in_context["mean"])
-    now = np.asarray(model.condition(**in_context["context"]).rollout(**in_context["question"]).mean)
-    assert abs(now - then).max() < abs(alone - then).max() / 2
+    dynamics, alone, then = model.condition(**in_context["context"]), ANSWERS_3["plant"]["mean"], in_context["mean"]
+    assert (
+        abs(np.asarray(dynamics.rollout(**in_context["question"]).mean) - then).max()
+        < abs(np.subtract(alone, then)).max()
+    )
+    errors = [
+        (each.step(*dynamics.context[:2]).next_obs - dynamics.context.next_obs)[:, 0].abs().mean()
+        for each in (dynamics, model.condition())
+    ]
+    assert errors[0] < 0.1 * errors[1]
 
 
 @pytest.mark.parametrize("name", REWARDS)

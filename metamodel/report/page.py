@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -145,8 +145,8 @@ def _facts(results: Results, metrics: Metrics, settings: Config) -> Mapping[str,
     )
     reward = structure["reward"] if structure and results["has_rewards"] else "none was logged"
     facts = {
-        "Data": settings.data,
-        "Fine-tuned from": settings.start,
+        "Data": PureWindowsPath(settings.data).name,  # a page is passed around, so it names no folder
+        "Fine-tuned from": PureWindowsPath(settings.start).name,
         "Training range": ranges_text(ranges.get("train", {})),
         **{f"Range of task_{name}": ranges_text(box) for name, box in ranges.items() if name != "train"},
         "Training tasks": str(len(results["tasks"]["train"]["coordinates"])) if structure else "",
