@@ -23,7 +23,7 @@ from .policy import Agent, Policy
 from .settings import MetamodelError, SearchSettings
 from .trust import cautious_path
 
-CHUNK_ROWS = 10_240  # trajectories rolled out at once: bounds memory, whatever the number of plans
+CHUNK_ROWS = 5120  # trajectories rolled out at once: bounds memory, and keeps a layer near the cache
 
 
 class MPC(Agent):

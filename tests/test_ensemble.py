@@ -12,7 +12,7 @@ from metamodel.data.logs import Transitions
 from metamodel.model.domain import Domain
 from metamodel.model.dynamics import TaskDynamics
 from metamodel.model.residual import Residual
-from metamodel.model.reward import OwnReward
+from metamodel.model.reward import Outlook, OwnReward
 from metamodel.model.task import TaskEstimate
 from metamodel.model.world import Structure, WorldModel
 
@@ -114,6 +114,21 @@ def test_the_folded_step_is_the_mean_of_the_members(forms, layout, skip, monkeyp
         assert_close(dynamics.for_user().step(obs, action, **following), expected, atol=1e-2, rtol=1e-4)
 
 
+def test_a_controllers_folded_path_is_the_plain_one():
+    generator, layout = torch.Generator().manual_seed(0), Layout(2, 2, 1, history=2)
+    world, logged = untrained(Structure("gain", "shared"), generator, layout), logs(generator, layout.size)
+    reward = OwnReward(lambda obs, action, next_obs: next_obs[..., 0] * action[..., 1], layout, logged)
+    outlook = Outlook(exogenous=torch.randn(4, 1, generator=generator), disturbance=torch.tensor([1.0, -2.0]))
+    dynamics = TaskDynamics(world, torch.ones(1, 3), reward=reward).facing(outlook)
+    folded, plain = (
+        dynamics.roll_out(
+            logged.obs[None, :7], lambda step, _: logged.action[None, step : step + 7], 3, with_trust=asks
+        )
+        for asks in (False, True)
+    )
+    assert_close(folded[:3], plain[:3], atol=1e-3, rtol=1e-4)
+
+
 def test_a_step_stakes_its_lead_over_the_worst_reward_of_its_own_task():
     generator = torch.Generator().manual_seed(0)
     world, logged = untrained(Structure("gain", "weights"), generator), logs(generator)
@@ -131,6 +146,18 @@ def test_sampled_paths_have_the_trust_of_their_first_particle():
     expected = torch.stack([dynamics.step(state[0], action[0]).trust for state in (obs, path.next_obs[0])])
     assert expected.min() < 0.9
     assert_close(path.trust, expected[:, None].expand(-1, 4, -1, -1))
+
+
+@pytest.mark.parametrize("particles", [2, 4, 6])
+def test_each_particle_follows_its_own_member(particles, monkeypatch):
+    monkeypatch.setattr("metamodel.model.world.Gaussian.sample", lambda self, **_: self.mean)
+    generator = torch.Generator().manual_seed(0)
+    dynamics = TaskDynamics(untrained(Structure("gain", "weights"), generator), torch.randn(2, 3, generator=generator))
+    obs, action = (torch.randn(particles, 2, 5, size, generator=generator) for size in (4, 2))
+    path = dynamics.roll_out(obs, lambda *_: action, 2, generator, first=1)
+    for index in range(particles):
+        step = dynamics.step(path.next_obs[0, index], action[index], member=(1 + index) % 3)
+        assert_close((path.next_obs[1, index], path.reward[1, index]), step[:2], atol=1e-3, rtol=1e-4)
 
 
 def test_a_copy_can_be_made_after_a_large_step():

@@ -52,7 +52,6 @@ class TaskDynamics(nn.Module):
     motors: Tensor | None  # these are `Ensemble`'s, and are absent where they would change nothing
     obs_in: Tensor | None
     obs_out: Tensor | None
-    _folded: FoldedEnsemble | None
     _worst: Tensor | None = None  # [tasks], once it has been asked for
     context: Transitions | None = None  # that the estimate came from, for an agent to go on with
     outlook = Outlook()
@@ -95,10 +94,17 @@ class TaskDynamics(nn.Module):
     def _fold(self, own: bool = False) -> None:
         self.ensemble, self._worst = self._of_members(ALL, own), None
         self._parts = {(*range(self.members),): self.ensemble}
-        self._folded = None
-        if own and len(self.z) == 1 and not self.own_reward:  # worth the time for a user, who will step it often
-            self._folded = FoldedEnsemble(self.ensemble)
-            self._worst_reward()  # now, or it might first be asked for inside a transform of `torch.func`
+        self._folds: list[FoldedEnsemble] = []  # none until one is needed; `facing` shares the list
+        self._steps_folded = own and len(self.z) == 1 and not self.own_reward
+        if self._steps_folded:  # now, or they might first be asked for inside a transform of `torch.func`
+            self._folded()
+            self._worst_reward()
+
+    def _folded(self) -> FoldedEnsemble:
+        if not self._folds:
+            with torch_defaults(), torch.no_grad():
+                self._folds.append(FoldedEnsemble(self.ensemble))
+        return self._folds[0]
 
     def _of_members(self, members: Members, own: bool = False) -> Ensemble:
         residual = Residual(*map(self.get_buffer, Residual._fields)) if "weights" in self._buffers else None
@@ -191,10 +197,10 @@ class TaskDynamics(nn.Module):
         obs, action, shape = self._checked(obs, action)
         following = None if exogenous is None else self._exogenous(exogenous, shape).reshape(-1, self.layout.exogenous)
         with full_precision():
-            if member is None and not sample and self._folded and not torch.compiler.is_compiling():
+            if member is None and not sample and self._steps_folded and not torch.compiler.is_compiling():
                 if len(shape) != 1:
                     obs, action = obs.reshape(-1, self.obs_size), action.reshape(-1, self.action_size)
-                parts = self._folded.step(obs, action, following)
+                parts = self._folded().step(obs, action, following)
             else:
                 member = self._member(member)
                 parts = self._step(*self.as_rows(obs, action)[:2], following, member, sample, generator)
@@ -276,22 +282,32 @@ class TaskDynamics(nn.Module):
         forecast, lasting = self.outlook.exogenous, self.outlook.disturbance
         following = [None] * steps if forecast is None else held(forecast, 1, steps).unbind()
         lasting = None if lasting is None else lasting / self.world.domain.change.std
+        if self.own_reward and len(self.z) == 1 and not (generator or with_trust):
+            return self._along_mean(obs, act, following, lasting)
+
+        # The particles of one member share its products.
+        turns = len(obs) // self.members if generator and len(obs) % self.members == 0 else 1
 
         def by_task(x: Tensor) -> Tensor:
-            return x if generator else x.reshape(1, len(self.z), -1, x.shape[-1])
+            if not generator:
+                return x.reshape(1, len(self.z), -1, x.shape[-1])
+            return x if turns == 1 else x.unflatten(0, (turns, -1)).movedim(0, 2).flatten(2, 3)
 
         def merged(members: Tensor) -> Tensor:
-            return members if generator else members.mean(0).view(*shape, -1)
+            if not generator:
+                return members.mean(0).view(*shape, -1)
+            return members if turns == 1 else members.unflatten(2, (turns, -1)).movedim(2, 0).flatten(0, 1)
 
         with full_precision():
             for step in range(steps):
                 actions.append(act(step, states[-1]))
-                ensemble = self._part(step if first is None else first, len(obs)) if generator else self.ensemble
+                leader = step if first is None else first
+                ensemble = self._part(leader, len(obs) // turns) if generator else self.ensemble
                 ensemble = ensemble._replace(disturbance=lasting)
                 given = by_task(states[-1]), by_task(actions[-1])
                 next_obs, logit, change = ensemble.step(*given, draw, following[step])
                 if with_trust:
-                    changes.append(self.ensemble.step(given[0][:1], given[1][:1]).change if generator else change)
+                    changes.append(self.ensemble.step(states[-1][:1], actions[-1][:1]).change if generator else change)
                 states.append(merged(next_obs))
                 taken.append((*given, next_obs, logit))
             path, (*columns, logits) = torch.stack(states), zip(*taken, strict=True)
@@ -307,6 +323,20 @@ class TaskDynamics(nn.Module):
             trust = trust_of(torch.stack([change.disagreement for change in changes]), self.tolerated)
             trust = trust[:, None].expand_as(reward) if generator else trust.view(reward.shape)
             return Path(path[1:], reward, ended, trust, self._stake(reward, task_axis=-2))
+
+    @full_precision()
+    def _along_mean(self, obs: Tensor, act: Act, following: Sequence[Tensor | None], lasting: Tensor | None) -> Path:
+        """`roll_out` where nothing is asked of single members, as by a controller in each of its decisions."""
+        folded, states, actions, logits = self._folded(), [obs], [], []
+        for step, exogenous in enumerate(following):
+            actions.append(act(step, states[-1]))
+            given = states[-1].reshape(-1, self.obs_size), actions[-1].reshape(-1, self.action_size)
+            next_obs, logit, *_ = folded.advance(*given, exogenous, lasting)
+            states.append(next_obs.view(obs.shape))
+            logits.append(logit)
+        path = torch.stack(states)
+        reward = self.earned(path[:-1], torch.stack(actions), path[1:])
+        return Path(path[1:], reward, self._terminated(path[1:], torch.stack(logits).view(reward.shape)))
 
     def earned(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
         """[steps, ..., tasks, rows] the rewards along paths [steps, ..., tasks, rows, dim] that begin now."""

@@ -1,7 +1,7 @@
 """The step that planners call most, the ensemble's mean in one task, in as few operations as it can have.
 
-What is linear in `Ensemble.step` and `Ensemble.reward` is multiplied into the weights once: the scales, the motor map,
-z and the residual. That halves the time of a step, on one row and on thousands.
+z, the residual and the reward's linear part are multiplied into the weights once, and the variances are left out. That
+halves the time of a step, on one row and on thousands.
 """
 
 from collections.abc import Callable
@@ -20,42 +20,43 @@ MANY_ROWS = 48  # from which bfloat16 pays in a step alone, with no backward pas
 
 
 class FoldedEnsemble:
-    def __init__(self, ensemble: Ensemble) -> None:
-        domain, head = ensemble.domain, ensemble.rewards
-        self.domain, self.members = domain, len(head.linear)
-        self.mirror = ensemble.mirror and (ensemble.mirror[0][0], ensemble.mirror[1][0])
-        self.dynamics, self.rewards = _dynamics(ensemble), _rewards(head)
-        self.reward_scale = domain.reward.mean.clone(), domain.reward.std / self.members
+    """Rows are [rows, dim], and the other arguments are those of `Ensemble`."""
 
-        states, motors = (scaler.std.reciprocal().diag() for scaler in (domain.obs, domain.action))
-        motors = motors if ensemble.motors is None else motors @ ensemble.motors[0]
-        self.scaling = torch.block_diag(states if domain.obs.mixing is None else domain.obs.mixing @ states, motors)
-        self.shift = -torch.cat([domain.obs.mean @ states, domain.action.mean @ motors])
-        inputs = F.pad(torch.full_like(domain.obs.std, CLIP), (0, domain.action_size), value=torch.inf)
-        self.input_bounds, self.change_bounds = ((-high, high) for high in (inputs, CLIP * domain.moving))
-        self.averaging = torch.full_like(self.shift[:1], 1 / self.members)
-        self.column_weights = torch.full_like(domain.moving, 1 / self.members / len(domain.moving))
-        self.floor = torch.full_like(self.averaging, 1e-12)
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.domain = domain = ensemble.domain
+        self.mirror = ensemble.mirror and (ensemble.mirror[0][0], ensemble.mirror[1][0])
+        self.motors = None if ensemble.motors is None else ensemble.motors[0]
+        self.dynamics, self.rewards = _dynamics(ensemble), _rewards(ensemble.rewards)
+        # As tensors, because on one row an operation with a Python number takes twice as long.
+        members, moving = len(ensemble.rewards.linear), domain.moving
+        self.share, self.floor = moving.new_tensor(1 / members), moving.new_tensor(1e-12)
+        self.column_shares = torch.full_like(moving, 1 / members / len(moving))
+        self.reward_scale = domain.reward.mean, domain.reward.std / members
+        self.change_bounds = -CLIP * moving, CLIP * moving
 
     def step(self, obs: Tensor, action: Tensor, exogenous: Tensor | None) -> tuple[Tensor, ...]:
-        """The next state, reward, logit of termination and disagreement, of rows [rows, dim]."""
+        """The next state, reward, logit of termination and disagreement."""
         if obs.shape[0] > CHUNK_ROWS:
             chunks = obs.split(CHUNK_ROWS), action.split(CHUNK_ROWS)
             following = [None] * len(chunks[0]) if exogenous is None else exogenous.split(CHUNK_ROWS)
             return tuple(map(torch.cat, zip(*map(self.step, *chunks, following), strict=True)))
-        obs = obs @ self.mirror[0] if self.mirror else obs
-        x = torch.addmm(self.shift, torch.cat([obs, action], dim=1), self.scaling)
-        x = x.clamp(*self.input_bounds).expand(self.members, -1, -1)
-        out = self.dynamics(x)
-        average = out.sum(0) * self.averaging
-        changes, change = out[..., :-1], average[:, :-1]
-        disagreement = ((changes - change).square().sum(0) @ self.column_weights + self.floor).sqrt()
-
-        rewards = self.rewards(torch.cat([x, changes.clamp(*self.change_bounds)], dim=2))
+        next_obs, logit, x, changes, change = self.advance(obs, action, exogenous)
+        disagreement = ((changes - change).square().sum(0) @ self.column_shares + self.floor).sqrt()
+        rewards = self.rewards(torch.cat([x.expand(len(changes), -1, -1), changes.clamp(*self.change_bounds)], dim=2))
         offset, scale = self.reward_scale
-        reward = torch.addcmul(offset, rewards.sum(0).view(-1), scale)
-        next_obs = self.domain.advance(obs, action, change, exogenous)
-        return next_obs @ self.mirror[1] if self.mirror else next_obs, reward, average[:, -1], disagreement
+        return next_obs, torch.addcmul(offset, rewards.sum(0).view(-1), scale), logit, disagreement
+
+    def advance(
+        self, obs: Tensor, action: Tensor, exogenous: Tensor | None, disturbance: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """The next state and its logit; then the networks' inputs, each member's change, and the mean of those."""
+        obs = obs @ self.mirror[0] if self.mirror else obs
+        x = self.domain.inputs(obs, action, self.motors)[None]
+        out = self.dynamics(x)
+        mean = out.sum(0) * self.share
+        change = mean[:, :-1]
+        next_obs = self.domain.advance(obs, action, change if disturbance is None else change + disturbance, exogenous)
+        return next_obs @ self.mirror[1] if self.mirror else next_obs, mean[:, -1], x, out[..., :-1], change
 
 
 def _dynamics(ensemble: Ensemble) -> Weights:
