@@ -1,4 +1,4 @@
-"""Choose the best of many linear policies inside the model: python examples/with_gymnasium.py RUN"""
+"""Evolve a small policy inside the model: python examples/with_gymnasium.py RUN"""
 
 import sys
 
@@ -9,20 +9,41 @@ import metamodel
 from metamodel.adapters.gymnasium import ModelVectorEnv
 from metamodel.adapters.unit_actions import UnitActions
 
+POLICIES, STARTS, WIDTH, GENERATIONS = 100, 8, 8, 30
+
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
-context, steps, policies = play(env), env.spec.max_episode_steps, 1000
+context, steps = play(env), min(env.spec.max_episode_steps, 80)
 unit = UnitActions(model.condition(**context))
-imagined = ModelVectorEnv(unit, context["obs"][:1], steps, num_envs=policies)
+logged = model.memory.data.obs.numpy()  # the states that the model keeps of its logs
+starts = np.vstack([logged[:: len(logged) // 100 + 1], context["obs"][[0] * 30]])  # and where episodes begin
+imagined = ModelVectorEnv(unit, starts, steps, num_envs=POLICIES * STARTS)
+centre, scale = logged.mean(0), logged.std(0) + 1e-6
+shapes = (len(centre) + 1, WIDTH), (WIDTH, *env.action_space.shape)
+
+
+def act(layers: list[np.ndarray], obs: np.ndarray) -> np.ndarray:
+    """Of one policy, or of one for each row."""
+    x = np.concatenate([(obs - centre) / scale, np.ones_like(obs[..., :1])], axis=-1)[..., None, :]
+    return np.tanh(np.tanh(x @ layers[0]) @ layers[1])[..., 0, :]
+
+
+def returns(layers: list[np.ndarray]) -> np.ndarray:
+    """Of each policy, from the same few starts."""
+    obs = imagined.reset(seed=np.tile(rng.integers(2**31, size=STARTS), POLICIES))[0]
+    layers, total, alive = [each.repeat(STARTS, 0) for each in layers], np.zeros(len(obs)), np.ones(len(obs), bool)
+    while alive.any():
+        obs, reward, terminated, truncated, _ = imagined.step(act(layers, obs))
+        total += alive * reward
+        alive &= ~(terminated | truncated)
+    return total.reshape(POLICIES, STARTS).mean(1)
+
 
 rng = np.random.default_rng(0)
-weights = rng.normal(size=(policies, *env.action_space.shape, *env.observation_space.shape))
-bias = rng.normal(size=imagined.action_space.shape)
-obs, returns, alive = imagined.reset(seed=0)[0], np.zeros(policies), np.ones(policies, bool)
-while alive.any():
-    obs, reward, terminated, truncated, _ = imagined.step(np.tanh(np.einsum("pao,po->pa", weights, obs) + bias))
-    returns += alive * reward
-    alive &= ~(terminated | truncated)
+elites = [rng.normal(0, 1, (POLICIES, *shape)) for shape in shapes]
+for _ in range(GENERATIONS):
+    drawn = [rng.normal(each.mean(0), each.std(0) + 0.05, (POLICIES, *each.shape[1:])) for each in elites]
+    best = returns(drawn).argsort()[::-1][: POLICIES // 10]
+    elites = [each[best] for each in drawn]
 
-best = returns.argmax()
-compare(env, lambda obs: unit.action(np.tanh(weights[best] @ obs + bias[best])))
+compare(env, lambda obs: unit.action(act([each.mean(0) for each in elites], obs)))
