@@ -9,11 +9,11 @@ import metamodel
 from metamodel.adapters.gymnasium import ModelVectorEnv
 from metamodel.adapters.unit_actions import UnitActions
 
-POLICIES, STARTS, WIDTH, GENERATIONS = 100, 8, 8, 30
+POLICIES, STARTS, WIDTH, GENERATIONS = 150, 6, 8, 30
 
 model = metamodel.load(sys.argv[1])
 env = real_task(model.config.env)
-context, steps = play(env), min(env.spec.max_episode_steps, 80)
+context, steps = play(env), min(env.spec.max_episode_steps, 120)
 unit = UnitActions(model.condition(**context))
 logged = model.memory.data.obs.numpy()  # the states that the model keeps of its logs
 starts = np.vstack([logged[:: len(logged) // 100 + 1], context["obs"][[0] * 30]])  # and where episodes begin
@@ -40,10 +40,10 @@ def returns(layers: list[np.ndarray]) -> np.ndarray:
 
 
 rng = np.random.default_rng(0)
-elites = [rng.normal(0, 1, (POLICIES, *shape)) for shape in shapes]
-for _ in range(GENERATIONS):
-    drawn = [rng.normal(each.mean(0), each.std(0) + 0.05, (POLICIES, *each.shape[1:])) for each in elites]
-    best = returns(drawn).argsort()[::-1][: POLICIES // 10]
-    elites = [each[best] for each in drawn]
+population = [rng.normal(size=(POLICIES, *shape)) for shape in shapes]
+for generation in range(GENERATIONS):
+    best = returns(population).argsort()[::-1][: POLICIES // 10]
+    elites, mutation = [each[best] for each in population], 0.5 * (1 - generation / GENERATIONS)
+    population = [rng.normal(each.repeat(10, 0), mutation) for each in elites]
 
-compare(env, lambda obs: unit.action(act([each.mean(0) for each in elites], obs)))
+compare(env, lambda obs: unit.action(act([each[0] for each in elites], obs)))
