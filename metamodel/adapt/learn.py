@@ -80,7 +80,8 @@ def learned(
             trials = trials.without_returns()._replace(learned_for=objective.reward.fingerprint(goals))
         elif latest.size and goals is None:  # returns under different goals say nothing of which policy is better
             trials = trials._replace(clone_has_played=trials.clone_has_played or played_by is model.clone)
-            has_rival = objective.is_plain and not trials.clone_has_played
+            # A first episode is spent finding the task, so it says too little to call the clone in.
+            has_rival = objective.is_plain and not trials.clone_has_played and trials.promised is not None
             untried = {model.clone: task.promise(model.clone, steps, generator)} if has_rival else {}
             trials, fallback, radius = judged(
                 trials, played_by, _earned(task, latest, steps), task.scale, untried, model.radius

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adapt.choice import LOSS, Rewards
+from ..adapt.choice import LOSS, RADII, Rewards
 from ..adapt.held_out import CLEARLY
 from ..adapt.imagination import logged_sample
 from ..collect.dataset import Dataset
@@ -66,7 +66,8 @@ def choose_policy(
     model, and is no use in any task."""
     scale = Rewards.of(steps * logged_sample(model.memory).reward, model.world.domain.can_end)
     most = max(by_radius.values())
-    model.radius = max(radius for radius, own in by_radius.items() if not scale.falls_short(own, most, CLEARLY))
+    # In a new task the model has that task's own rows too, and so bears the middle radius at least.
+    model.radius = max(r for r, own in by_radius.items() if r <= RADII[1] or not scale.falls_short(own, most, CLEARLY))
     model.policy, model.clone_leads = policies.by_radius[max(by_radius, key=by_radius.__getitem__)], cloned > most
     if scale.falls_short(most, cloned, LOSS):
         model.policy, model.radius = policies.clone, min(by_radius)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,7 @@ from ..seeds import torch_rng
 from .rounds import Journal, train_in_rounds
 
 CLONED_ROWS, CLONING_RATE = 256, 3  # a factor on the learning rate: cloning is supervised, and bears long steps
+OFFLINE_RATE = 1.6  # the same in the model: many tasks at once take the policy further than one does
 CLONING_NOISE = 0.1  # on what the clone is told, so that an estimate need not be exact
 TASKS, ROUND = 21, 100  # side by side; and updates between checkpoints
 NOMINAL_SHARE = 0.5  # of the faults are in the nominal task, and the rest in any
@@ -121,7 +123,8 @@ def _imagine(
     radii: Sequence[float],
     watch: Watch | None,
 ) -> Candidates:
-    config, settings, logged = run.config, run.config.imagination, logged_sample(logs)
+    config, logged = run.config, logged_sample(logs)
+    settings = replace(config.imagination, learning_rate=OFFLINE_RATE * config.imagination.learning_rate)
     updates, usual = -(-settings.updates // len(radii)), usual_disagreement(world, space, logs)
 
     def dynamics_of(tasks: list[TaskEstimate], radius: float = torch.inf) -> TaskDynamics:
