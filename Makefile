@@ -41,6 +41,7 @@ pretrained: .venv/train.stamp
 		$(BIN)/metamodel train --env $$env --out runs/pretrained/$$env $(FIRST_SEEDS) $$fewer || exit; \
 		cp runs/pretrained/$$env/model.safetensors configs/pretrained/$$env.safetensors || exit; \
 	done
+	$(BIN)/python docs/sweep_picture.py
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .

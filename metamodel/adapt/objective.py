@@ -70,7 +70,7 @@ def check_commands_known(model: TrainedModel, context: Transitions) -> None:
     if unknown and context.size:
         unknown = sorted({*unknown} & {*LinearModel.of(domain, Logs.of([context])).unknown_commands(domain)})
     if unknown:
-        raise MetamodelError(unexcited([model.action_names[index] for index in unknown], domain.layout.history))
+        raise MetamodelError(unexcited(unknown, model.config.columns.action, domain.layout.history))
 
 
 def default_planner(model: TrainedModel, estimate: TaskEstimate, objective: Objective) -> Planner:
@@ -147,7 +147,7 @@ def _place(model: TrainedModel, name: object) -> int:
     """Among the observation's columns and then the actions."""
     layout, columns = model.world.domain.layout, model.config.columns
     names = [*(model.obs_names or (f"obs[{index}]" for index in range(layout.observed)))]
-    names += model.action_names
+    names += columns.action or [f"action[{index}]" for index in range(layout.action)]
     if isinstance(name, Integral) and not isinstance(name, bool) and -layout.observed <= int(name) < layout.observed:
         return int(name) % layout.observed
     for spelling in (str, lambda text: str(text).strip().casefold()):

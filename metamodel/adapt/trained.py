@@ -62,10 +62,6 @@ class TrainedModel:
         )
 
     @property
-    def action_names(self) -> list[str]:
-        return [*self.config.columns.action] or [f"action[{index}]" for index in range(self.world.domain.action_size)]
-
-    @property
     def device(self) -> torch.device:
         return self.space.centre.device
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, Self
@@ -116,7 +116,7 @@ class TaskDynamics(nn.Module):
 
     def for_user(self, context: Transitions | None = None) -> Self:
         """With weights of its own, so that nothing done to it reaches the model."""
-        self.world, self.context = copied(self.world), context
+        self.world, self.context = deepcopy(self.world).requires_grad_(False), context
         self._fold(own=True)
         return self
 
@@ -498,16 +498,3 @@ def _before_loading(dynamics: TaskDynamics, weights: Mapping[str, Tensor], prefi
 
 def _after_loading(dynamics: TaskDynamics, _: object) -> None:
     dynamics._fold(own=True)
-
-
-def copied(module: Any) -> Any:
-    """`deepcopy` would take a fifth as long as inferring the task."""
-    own = copy(module)
-    vars(own).update({name: held.copy() for name, held in vars(module).items() if isinstance(held, dict | set)})
-    for name, child in module.named_children():
-        setattr(own, name, copied(child))
-    for name, weights in module.named_parameters(recurse=False):
-        setattr(own, name, nn.Parameter(weights.detach().clone(), requires_grad=False))
-    for name, buffer in module.named_buffers(recurse=False):
-        setattr(own, name, buffer.clone())
-    return own

@@ -75,7 +75,8 @@ class LinearModel(NamedTuple):
         return (is_in_doubt & (self.excitation[domain.obs_size :] < UNEXCITED)).nonzero()[:, 0].tolist()
 
 
-def unexcited(commands: Sequence[str], history: int) -> str:
+def unexcited(unknown: Sequence[int], names: Sequence[str], history: int) -> str:
+    commands = [names[index] if names else f"action[{index}]" for index in unknown]
     return (
         f"the logs cannot show what {', '.join(commands)} does: it hardly moves, or only as the readings or other "
         "commands do, as under feedback at one set point. No agent can control from them. Run a step test: add random "

@@ -10,12 +10,11 @@ from math import inf
 import torch
 from torch import Tensor, nn
 
-from ..adapt.held_out import LONGEST, errors_of_no_change, free_run_errors, overall, runs_better
 from ..collect.simulators import action_bounds
 from ..config import Config, ModelSettings
 from ..data.history import Layout
 from ..data.logs import Logs
-from ..data.sampler import Sampler, Spans
+from ..data.sampler import Sampler
 from ..envs import Family
 from ..levelling import Budget
 from ..methods.focal import focal_loss
@@ -27,6 +26,7 @@ from ..model.task import TaskSpace
 from ..model.world import Encoder, Structure, WorldModel
 from ..planners.soap import Soap
 from ..seeds import torch_rng
+from .free_runs import RUNS, became_linear, steps_ahead
 from .rounds import Journal, cosine_schedule, round_size, train_in_rounds
 from .stages import trains_jointly
 from .structure import choose_structure, probe_errors
@@ -35,8 +35,6 @@ WARM_UP = 100  # updates, or a tenth of them
 CHECKED_TASKS = 32
 AMORTISED = 0.2  # of the updates come before each task's z is refined
 Z_JITTER, FOLLOWING = 0.02, 0.3  # noise on a refined z, and the weight of the encoder's distance from it
-# With history, the last `FREE_UPDATES` each have so many free runs, which grow to so many steps.
-FREE_UPDATES, RUNS, AHEAD = 800, 24, 48
 LASSO = 0.6  # on past inputs, where a batch is as large as the logs. Like noise, it falls with the root of their rows
 GOING_ON = 0.25  # of the updates, for a model that has already learned from other logs
 
@@ -56,9 +54,8 @@ class Trainer(nn.Module):
         self.adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
 
     def step(self, loss: Tensor, step: int) -> None:
-        rate = self.settings.learning_rate * cosine_schedule(
-            step, self.settings.updates, min(WARM_UP, self.settings.updates // 10 + 1)
-        )
+        updates = self.settings.updates
+        rate = self.settings.learning_rate * cosine_schedule(step, updates, min(WARM_UP, updates // 10 + 1))
         rate *= self.budget.annealing(step)
         self.adam.param_groups[0]["lr"] = rate
         self.zero_grad()
@@ -134,10 +131,7 @@ def learn_model(
     sampler, head = Sampler(logs.to(device), settings.held_out), world.dynamics
     linear = LinearModel.of(world.domain, sampler.logs)
     if stage == "model" and (unknown := linear.unknown_commands(world.domain)):
-        names = [
-            run.config.columns.action[index] if run.config.columns.action else f"action[{index}]" for index in unknown
-        ]
-        warnings.warn(unexcited(names, domain.layout.history), stacklevel=1)
+        warnings.warn(unexcited(unknown, run.config.columns.action, domain.layout.history), stacklevel=1)
     if head.net.skip and not start:  # gradient descent would be slow to find it, in inputs that are so alike
         head.net.flat.data = head.add_linear(head.net.flat, linear.weights)
     refines = settings.refine and trains_jointly(run.config) and world.structure.dynamics == "gain"
@@ -150,8 +144,7 @@ def learn_model(
         z = trainer.z if steps.start >= AMORTISED * settings.updates else None
         loss_of = partial(unicorn_ss_loss, world) if z is None else partial(refining_loss, world, z)
         for step in steps:
-            grown = 2 - 2 * (settings.updates - step) / min(settings.updates, FREE_UPDATES)
-            ahead = AHEAD if start and grown > 0 else min(AHEAD, int(grown * AHEAD))
+            ahead = steps_ahead(step, settings.updates, is_trained=bool(start))
             trainer.step(loss := loss_of(sampler, settings, generator, ahead), step)
             total += loss.detach()
         if z is None and trainer.z is not None:
@@ -164,36 +157,15 @@ def learn_model(
 
     train_in_rounds(run, stage, settings.updates, trainer, train, trainer.adam, None if domain.layout.history else end)
     world.requires_grad_(False).zero_grad()
-    if domain.layout.history:
-        _keep_the_better(run, world, sampler, linear)
-    if head.net.skip:
+    generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
+    z = _encoded_tasks(world, sampler, generator) if trainer.z is None else trainer.z.detach()
+    if domain.layout.history and became_linear(world, linear, sampler, tasks[:CHECKED_TASKS], z[:CHECKED_TASKS]):
+        run.progress.say("model: a linear one predicts free runs as well as the network, and takes its place")
+    if head.net.skip:  # so that the members disagree about what the logs leave open
         head.net.flat.data = head.add_linear(head.net.flat, linear.guesses(world.members))
     if world.structure == ("shared", "shared"):  # no direction of z does anything, so all tasks lie at the origin
         return world, TaskSpace(settings.z_size, 1, logs.task_count).to(device)
-    generator, tasks = torch_rng(seed, "task space", device=device), torch.arange(logs.task_count, device=device)
-    z = _encoded_tasks(world, sampler, generator) if trainer.z is None else trainer.z.detach()
     return world, TaskSpace.of(world, z, sampler.rows(tasks, 64, generator))
-
-
-@torch.no_grad()
-def _keep_the_better(run: Journal, world: WorldModel, sampler: Sampler, linear: LinearModel) -> None:
-    """The linear model takes the network's place, if it can predict a free run and the network does no better."""
-    generator = torch_rng(run.config.seed, "linear or not", device=sampler.device)
-    tasks, (starts, lengths) = sampler.tasks(CHECKED_TASKS, generator), sampler.logs.episodes
-    held_out = sampler.held_out.runs(tasks, LONGEST)
-    whole = Spans.of(sampler.logs, starts, lengths).runs(tasks, LONGEST)  # no held-out block is so long
-    z, rival = _encoded_tasks(world, sampler, generator)[tasks], deepcopy(world)
-    rival.dynamics.become_linear(linear.weights, linear.noise)
-
-    def errors(model: WorldModel) -> Tensor:
-        short, long = (free_run_errors(model.at(z), sampler.logs.data.rows(each)) for each in (held_out, whole))
-        return overall(torch.cat([short, long[:, -1:]], dim=1), 0)
-
-    ours, theirs = errors(world), errors(rival)
-    still = overall(errors_of_no_change(world.domain, sampler.logs.data.rows(whole))[:, -1])
-    if theirs[-1] < still / 2 and not runs_better(ours, theirs):
-        world.load_state_dict(rival.state_dict())
-        run.progress.say("model: a linear one predicts free runs as well as the network, and takes its place")
 
 
 def domain_of(config: Config, logs: Logs, family: Family | None) -> Domain:
