@@ -245,9 +245,17 @@ class AdaptiveAgent(Observer):
         )
         estimate = tracker.estimator.converged(estimate, episodes.rows) if episodes.rows.size else estimate
         if updates:
-            start = replace(self.trained, radius=self.model.radius)
             self.model, self.trials = learned(
-                start, self.trials, estimate, episodes, objective, goals, updates, self.seed, progress
+                self.trained,
+                self.model.radius,
+                self.trials,
+                estimate,
+                episodes,
+                objective,
+                goals,
+                updates,
+                self.seed,
+                progress,
             )
         counts.learned_at = counts.planned_at = counts.seen
         self.experience.end_episode()

@@ -23,7 +23,7 @@ from ..planners.sac import lr_factor
 from ..planners.soap import Soap
 from ..progress import Progress
 from ..seeds import torch_rng
-from .choice import Trials, judged
+from .choice import WIDER, Trials, judged
 from .correction import FEWEST_ROWS
 from .held_out import blocks_of, free_run_errors, runs_better
 from .imagination import ImaginedTask
@@ -50,6 +50,7 @@ class Episodes(NamedTuple):
 @torch.no_grad()
 def learned(
     model: TrainedModel,
+    radius: float,
     trials: Trials,
     estimate: TaskEstimate,
     episodes: Episodes,
@@ -59,8 +60,10 @@ def learned(
     seed: int,
     progress: Progress,
 ) -> tuple[TrainedModel, Trials]:
-    """`model` is that of the logs alone, with the present radius. With no `objective`, only the model learns.
+    """`model` is that of the logs alone, and `radius` the present one. With no `objective`, only the model learns.
     `goals` are as in `ImaginedTask`."""
+    # Returns cannot show that a radius is too wide until a robot falls, so it stays near the one that was validated.
+    model, widest = replace(model, radius=radius), WIDER * model.radius
     generator = torch_rng(seed, "learning", trials.rounds, device=model.device)
     trials, (rows, latest, played_by) = trials._replace(rounds=trials.rounds + 1), episodes
     is_new_reward = bool(objective and objective.reward and not objective.reward.matches(trials.learned_for))
@@ -87,7 +90,7 @@ def learned(
                 trials, played_by, _earned(task, latest, steps), task.scale, untried, model.radius
             )
             if model.config.imagination.radius == "auto":
-                model = replace(model, radius=radius)
+                model = replace(model, radius=min(radius, widest))
                 task = ImaginedTask(replace(tuned, radius=model.radius), estimate, rows, objective, goals)
         newest = task.improved(fallback or trials.newest or played_by, is_new_reward, updates, generator, advance)
 

@@ -60,11 +60,6 @@ def best_episodes(logs: Logs, share: float) -> Tensor:
     return place < (share * spans.counts[task]).clamp(min=1)
 
 
-def best_rows(logs: Logs, share: float) -> Tensor:
-    """The row numbers of those episodes."""
-    return best_episodes(logs, share).repeat_interleave(logs.episodes[1]).nonzero()[:, 0]
-
-
 def poorest_rows(logs: Logs, share: float, tasks: Tensor, count: int, generator: torch.Generator) -> Transitions:
     """[..., count] from the bottom `share` of each task's episodes by return."""
     poorest = best_episodes(Logs(logs.data._replace(reward=-logs.data.reward), logs.offsets), share)
