@@ -211,13 +211,21 @@ def test_mbrl_samples_around_the_policy_too(view):
     from metamodel.adapters.mbrl import ModelEnv
 
     model = metamodel.load("pendulum")
-    guided, obs, offset = view(model.guided(model.condition())), np.tile([0.0, 1, 0], (200, 1)), np.full((200, 1), 0.1)
+    dynamics = model.condition(*model.memory.task(0)[:4])
+    guided, obs, offset = view(model.guided(dynamics)), np.tile([0.0, 1, 0], (200, 1)), np.full((200, 1), 0.1)
     env = ModelEnv(guided)
     next_obs, reward, *_ = env.step(offset, env.reset(obs), sample=True)
     mean = guided.step(torch.tensor(obs[:1]), torch.tensor(offset[:1]))
     assert next_obs[:, 2].std() > 1e-3
     assert next_obs.mean(0) == pytest.approx(mean.next_obs[0].numpy(), abs=0.01)
     assert reward.mean() == pytest.approx(mean.reward.item(), abs=0.5)
+
+
+def test_doubt_about_the_task_lowers_trust_and_forbids_no_typical_step():
+    model = metamodel.load("pendulum")
+    rows = model.memory.task(0)
+    blind, told = (each.step(*rows[:2]).trust.median() for each in (model.condition(), model.condition(*rows[:4])))
+    assert 0.8 < blind < 0.97 < told
 
 
 def test_mbrl_scores_plans_up_to_their_end():

@@ -109,9 +109,10 @@ def test_imagined_faults_let_the_policy_meet_a_weak_motor_at_once(model, tmp_pat
 
 def test_the_return_rises_with_episodes_and_the_model_promised_as_much(model):
     before = model.policy.actor.flat.clone(), model.world.dynamics.net.flat.clone()
-    agent, returns = curve(plain := with_settings(model, fit=False, correct=False), pushed(), 2)
+    returns = curve(plain := with_settings(model, fit=False, correct=False), pushed(), 2)[1]
     assert returns[1] > 18.5 > 17 > returns[0]
-    assert agent.promised_return == approx(returns[1], abs=1.5)
+    agent, returns = curve(with_settings(model, correct=False), pushed(), 3)
+    assert agent.promised_return == approx(returns[2], abs=1.5)  # by now it has been where its policy goes
     for off in ({"dyna_updates": 0}, {"tuning": 0}):
         assert curve(with_settings(plain, **off), pushed(), 2)[1][1] < 18
     assert all(map(torch.equal, before, (model.policy.actor.flat, model.world.dynamics.net.flat)))
@@ -148,8 +149,9 @@ def test_fine_tuning_is_trusted_where_the_task_has_been_and_rehearsal_holds_the_
 
     error, _, near, far = tuned()
     assert error < 0.05 < 0.2 < errors(model.condition())[0]
-    assert near.trust.median() == 1 > far.trust
+    assert near.trust.median() > 0.8 and far.uncertainty > 2 * near.uncertainty.median()
     monkeypatch.setattr(learn, "DOUBT", 0)  # the members then agree about what they have kept from the logs
+    monkeypatch.setattr(learn, "GUESS_RATE", 0)
     rehearsed = tuned()[1]
     monkeypatch.setattr(learn, "REHEARSED", 0)
     assert rehearsed < 0.05 and tuned()[1] > max(0.05, 2 * rehearsed)
@@ -178,8 +180,8 @@ def test_a_bad_trial_costs_one_episode_and_makes_the_next_more_careful(model, mo
 def test_the_clone_plays_where_the_policy_does_clearly_worse(model):
     """Here the two have changed places."""
     swapped = replace(with_settings(model, dyna_updates=1), policy=model.clone, clone=model.policy)
-    first, second = curve(swapped, Spring(), 2)[1]
-    assert second > 19 > 16 > first
+    first, second, third = curve(swapped, Spring(), 3)[1]
+    assert third > 19 > 16 > max(first, second)
 
 
 @pytest.mark.parametrize(
@@ -316,7 +318,7 @@ def test_an_agent_whose_reward_has_changed_is_saved_and_loaded(model, tmp_path):
     def reward(obs, action, next_obs):
         return -(next_obs[..., 0] - aim["at"]).abs()
 
-    agent = with_settings(model, dyna_updates=2).agent(planner="policy", reward=reward)
+    agent = with_settings(model, dyna_updates=12).agent(planner="policy", reward=reward)
     agent.save(tmp_path / "agent.safetensors")
     aim["at"] = -0.5
     assert metamodel.load_agent(tmp_path / "agent.safetensors", reward).act([0.0]) == agent.act([0.0]) < 0

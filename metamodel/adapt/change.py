@@ -18,7 +18,7 @@ BATCH = 24  # rows in a step on an estimate
 PACE = 3  # once a task has so many batches of rows, only one step in so many does any work
 CONFLICT = 0.5  # the log of the ratio of two estimates' costs, beyond which rows speak for one and against the other
 EVIDENCE = 6.0  # what the rows since a change must have beyond that, together. Each adds `CONFLICT` at the most
-NEGLIGIBLE = 0.1  # of a usual change: a smaller error is no sign of anything
+NEGLIGIBLE = 0.1, 0.4  # of a usual change, and of the reward's spread: a smaller error is no sign of anything
 
 
 class Stretch(NamedTuple):
@@ -79,9 +79,8 @@ class Tracker:
 
     def _look_for_change(self, numbers: Tensor) -> int:
         rows, present = self.experience.latest(BATCH), self.views[self.estimate.symmetry]
-        self.fresh = self.estimator.step(
-            self.fresh if self.fresh.symmetry == present.symmetry else present, rows, BATCH
-        )
+        start = self.fresh if self.fresh.symmetry == present.symmetry else present
+        self.fresh = self.estimator.step(start._replace(inherited=0), rows, BATCH)
         costs, trust = self._costs(self.fresh, present, rows)
         evidence = (trust * ((costs[1] / costs[0]).log() - CONFLICT).clamp(max=CONFLICT)).flip(0).cumsum(0)
         since = int(evidence.argmax()) + 1
@@ -89,8 +88,10 @@ class Tracker:
             return 0
         self.stretches = [each._replace(estimate=each.estimate or present) for each in self.stretches]
         self.stretches.append(Stretch(self.experience.end - since))
+        new = self.fresh._replace(task=present.task, inherited=present.inherited + len(numbers) - since)
+        new = self.fresh if self._conflicts(self.fresh, new, numbers[-since:]) else new
         self.views = [self.fresh._replace(symmetry=view.symmetry) for view in self.views]
-        self.adopt(self.fresh)
+        self.adopt(new)
         return since
 
     def _recall(self, place: int) -> None:
@@ -107,7 +108,8 @@ class Tracker:
         """[2, rows] of each estimate, and [rows] how far either is trusted. Both costs start from about what noise
         alone would give, so that their ratio is large only if one of them is surprised."""
         errors, variances, disagreement = self.estimator.compared([first, second], rows)
-        costs = self.estimator.news(rows) * student_costs(errors, variances.amax(0) + NEGLIGIBLE**2)
+        negligible = errors.new_tensor([NEGLIGIBLE[0]] * (errors.shape[-1] - 1) + [NEGLIGIBLE[1]])
+        costs = self.estimator.news(rows) * student_costs(errors, variances.amax(0) + negligible**2)
         return (costs + 0.5).sum(-1), self.estimator.trust(disagreement.amin(0))
 
     def _numbers(self, place: int) -> Tensor:

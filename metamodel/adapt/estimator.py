@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -105,7 +106,10 @@ class Estimator:
         of_motion = costs[:, :-1].sum(1) / (1 - FAULT_GAIN) ** kinds + FAULT_COST * kinds
         best = (of_motion + costs[:, -1] + self._prior_costs(tasks)).nan_to_num(torch.inf).argmin()
 
-        task, motors = task.lerp(tasks[best], rate), motors.lerp(maps[best], rate)
+        task, motors = (
+            task.lerp(tasks[best], rate * total / (total + estimate.inherited)),
+            motors.lerp(maps[best], rate),
+        )
         estimate = estimate._replace(task=task, motors=motors, unmirrored=task, residual=None, rows=total)
         misfit = self._misfit(tried.errors[best] * tried.variances[best].rsqrt())
         misfit = rate * misfit + (1 - rate) * estimate.novelty.misfit
@@ -117,8 +121,10 @@ class Estimator:
         if not self.settings.correct or context.size < FEWEST_ROWS:
             return estimate
         stretch = torch.arange(context.size, device=context.obs.device) // FITTED_ROWS
-        rows = context.rows(stretch % -(-context.size // CORRECTED_ROWS) == 0)
-        rows = self._seen_through(estimate.symmetry, rows)
+        rows = _without_repeats(context.rows(stretch % -(-context.size // CORRECTED_ROWS) == 0))
+        rows = self._seen_through(
+            estimate.symmetry, rows if rows.size >= FEWEST_ROWS else context.rows(slice(FEWEST_ROWS))
+        )
         ensemble = self._ensemble(estimate.task[None], estimate.motors[None])
         residual, scores, errors, judged = fitted_residual(ensemble, rows, self.linear)
         if self.world.domain.layout.history and estimate.task.any():  # z was fitted to single steps, and may drift
@@ -242,6 +248,14 @@ class Estimator:
 def student_costs(errors: Tensor, variances: Tensor) -> Tensor:
     """Twice the negative log likelihood, less a constant."""
     return (TAIL + 1) * torch.log1p(errors.square() / (TAIL * variances))
+
+
+def _without_repeats(rows: Transitions) -> Transitions:
+    """A row that is there twice would be checked against itself."""
+    firsts = np.unique(
+        torch.cat([rows.obs, rows.action, rows.next_obs], 1).numpy(force=True), axis=0, return_index=True
+    )
+    return rows.rows(torch.from_numpy(np.sort(firsts[1])))
 
 
 def _weighted_median(values: Tensor, weights: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from ..planners.policy import Agent, Policy
 from .choice import RADII
 from .estimator import Estimator, spread_through
 
-SAMPLE = 4000  # logged rows, where a few stand for all
+SAMPLE, FEW = 4000, 32  # logged rows, where a few stand for all
 # Members that differ by less than these shares, of a usual change or of the noise, agree for all purposes.
 EXACT, NOISE_SHARE = 0.01, 1 / 3
 
@@ -79,7 +79,12 @@ class TrainedModel:
         doubt = z.new_tensor([[(1 + each.rows) ** -0.5] for each in estimates])
         doubt = self.config.adapt.doubt * doubt * self.space.directions(self.world.members)
         # A search seeks out the model's errors far harder than a policy that learns, so it has the narrowest radius.
-        return TaskDynamics(self.world, z, estimates, reward, RADII[0] * self.usual, doubt, self.memory.data)
+        # But doubt about the task touches all plans alike, and must not forbid them all.
+        rows = self.memory.data.rows(spread_through(self.memory.data.size, FEW))
+        ensemble = self.world.at(z, guesses=z + doubt)
+        here = ensemble.step(rows.obs[None, None], rows.action[None, None]).change.disagreement.median().item()
+        tolerated = max(RADII[0] * self.usual, here / 2)
+        return TaskDynamics(self.world, z, estimates, reward, tolerated, doubt, self.memory.data)
 
     def offline_policy(self, estimate: TaskEstimate) -> ActorCritic:
         """Returns in the validation tasks speak for familiar tasks alone."""

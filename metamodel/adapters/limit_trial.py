@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ..model.dynamics import TaskDynamics
-from ..planners.gradient import FIRM
 from ..planners.limits import Limits
 from .export import ExportedPolicy
 
@@ -20,20 +19,22 @@ def holds_limits(
     lead it too near a limit, as a reference governor does."""
     starts = starts[torch.linspace(0, len(starts) - 1, STARTS).long()]
 
-    def oversteps(goals: Tensor | None, margin: float) -> Tensor:
-        """[goals or 1]. A run that starts beyond a limit must come back, and stay."""
-        first = starts.expand(1 if goals is None else len(goals), -1, -1)[None]
-        aims = None if goals is None else goals[:, None]
-        path = dynamics.roll_out(first, lambda _, state: policy(state, aims), STEPS)
-        is_beyond = ~(limits.beyond(path.next_obs) + margin * limits.margins[-1] <= 0)
+    def oversteps(goals: Tensor | None, is_cautious: bool) -> Tensor:
+        """[goals or 1]. A run that starts beyond a limit must come back, and stay. A cautious trial has noise, each
+        member by itself, and the margins."""
+        count, aims = (1, None) if goals is None else (len(goals), goals.repeat_interleave(STARTS, 0))
+        first = starts.repeat(dynamics.members if is_cautious else 1, 1, count, 1)
+        generator = torch.Generator(starts.device).manual_seed(0) if is_cautious else None
+        path = dynamics.roll_out(first, lambda _, state: policy(state, aims), STEPS, generator, 0)
+        is_beyond = ~(limits.beyond(path.next_obs) + is_cautious * limits.margins[-1] <= 0)
         is_beyond &= (path.terminated.cumsum(0) == path.terminated)[..., None]
         has_left = is_beyond & (is_beyond.cumprod(0) == 0)
-        return (has_left.any(0) | is_beyond[-1]).flatten(2).any(2)[0]
+        return (has_left.any(0) | is_beyond[-1]).any(0).view(count, -1).any(1)
 
     if goals is not None:
         goals = torch.cat([goals, *(goals.mean(0).lerp(goals, factor) for factor in BEYOND)])
-        if not (fails := oversteps(goals, FIRM)).all():
+        if not (fails := oversteps(goals, is_cautious=True)).all():
             (low, high), failed = goals[~fails].aminmax(dim=0), goals[fails]
             policy.goal_bounds[0] = low.where((failed < low).any(0), -torch.inf)
             policy.goal_bounds[1] = high.where((failed > high).any(0), torch.inf)
-    return not oversteps(goals, 0).any()
+    return not oversteps(goals, is_cautious=False).any()

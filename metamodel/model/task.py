@@ -49,6 +49,8 @@ class TaskEstimate(NamedTuple):
     """The one through which the task is best known; 0 is none."""
     rows: int = 0
     """Of the context."""
+    inherited: int = 0
+    """Rows from before a change that left z as it was. They hold z back as their own would."""
     novelty: Novelty = Novelty(0, 0, 0)
     explained: bool = False
     """Whether, on blocks of the context that the residual did not see, its misfit is familiar and its free run beats

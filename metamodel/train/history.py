@@ -19,7 +19,7 @@ from ..seeds import torch_rng
 from .rounds import Journal
 
 LEAST, GENEROSITY = 12, 1.5  # steps; and a factor on the dead time, since a new system's may be longer than the logs'
-SHORT, OVERFITTING = 4, 2.0  # the history of logs so few that a generous one multiplies the error by so much
+SHORT, FEW_ROWS, OVERFITTING = 4, 2000, 2.0  # the history on so few rows, if a generous one errs so many times as much
 LONGEST_LAG = 256
 MOST, EXACT = 0.8, 0.01  # shares: of the gain that old commands bring, and of the variance that is of no concern
 WIDEST_STATE, MOST_NUMBERS = 2048, 500_000_000  # of one state, and of all the logs' states
@@ -71,7 +71,8 @@ def _found(run: Journal, logs: Logs) -> dict[str, Any]:
         warnings.warn(
             f"commands still matter after {lag} steps, and there is room for a history of {room}", stacklevel=1
         )
-    overfits = errors[str(generous)] > OVERFITTING * errors[str(short)] and lag <= short
+    is_scant = logs.data.size < FEW_ROWS and GENEROSITY * lag <= short
+    overfits = is_scant and errors[str(generous)] > OVERFITTING * errors[str(short)]
     return {"errors": errors, "chosen": is_needed * (short if overfits else generous)}
 
 
