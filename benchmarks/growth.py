@@ -10,9 +10,10 @@ import pandas as pd
 import tomli_w
 import torch
 
+from metamodel import OutOfDepthWarning
 from metamodel.collect.dataset import Dataset
 from metamodel.data.logs import Transitions
-from metamodel.meta_model import MetaModel, OutOfDepthWarning
+from metamodel.meta_model import MetaModel
 
 from .processes import measure
 from .robot import HUSKY, SETTINGS

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 
 import gymnasium as gym
 import pytest
@@ -76,3 +78,10 @@ def test_the_package_stays_under_40_mb():
 def test_the_study_on_its_page_has_as_many_runs_as_it_says(tmp_path):
     (tmp_path / "focal.toml").write_text(read_blocks("docs/studies.md")[0].code)
     assert f"the {len(read_study(tmp_path / 'focal.toml').cells)} runs" in (ROOT / "docs" / "studies.md").read_text()
+
+
+def test_the_benchmarks_start():
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks", "--only", "none"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.stderr.strip().endswith("no benchmark is named none")
