@@ -2,7 +2,7 @@
 
 The candidates, from the simplest: no correction; a linear model in the network's place; a linear correction; and one
 that also refits the network's last layer. Each has ridges of several strengths. The simplest form whose held-out error
-is about the least is kept, as the mean of its ridges that do so well.
+is about the least is kept, as the mean of its best ridge and the next stronger one.
 """
 
 from typing import NamedTuple
@@ -66,6 +66,8 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) 
     is_fit = runs_better(errors, errors[0]) | (form == 0)
     kept = is_fit & ~is_better(overall(errors[is_fit]).min(), overall(errors), rows.size)
     kept &= form == form[kept].min()
+    best = int(overall(errors).where(kept, torch.inf).argmin())
+    kept[: max(0, best - 1)] = kept[best + 1 :] = False  # weaker ridges extrapolate worse
 
     weights, share = weights[:, kept].mean(1), shares[kept].mean()
     held_out = (features.unflatten(1, (FOLDS, -1)) @ weights[:, :FOLDS]).flatten(1, 2) + (1 - share) * mean
