@@ -35,7 +35,7 @@ WARM_UP = 100  # updates, or a tenth of them
 CHECKED_TASKS = 32
 AMORTISED = 0.2  # of the updates come before each task's z is refined
 Z_JITTER, FOLLOWING = 0.02, 0.3  # noise on a refined z, and the weight of the encoder's distance from it
-LASSO = 0.6  # on past inputs, where a batch is as large as the logs. Like noise, it falls with the root of their rows
+LASSO = 0.3  # on past inputs, where a batch is as large as the logs. Like noise, it falls with the root of their rows
 GOING_ON = 0.25  # of the updates, for a model that has already learned from other logs
 
 
