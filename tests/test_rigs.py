@@ -115,6 +115,11 @@ def test_a_long_dead_time_gets_a_longer_history(tmp_path):
     assert 66 < choose_history(run, late(60)) < 100
 
 
+def test_one_late_column_among_many_gets_its_history(tmp_path):
+    run = Run(tmp_path, Config(), quiet=True)
+    assert choose_history(run, late(8, columns=30, count=6000)) == 12
+
+
 def test_a_state_past_the_limit_is_refused_at_once(tmp_path):
     x = np.random.default_rng(0).normal(size=(300, 201))
     with pytest.raises(MetamodelError, match=r"model\.history can be at most 9 "):

@@ -29,6 +29,7 @@ AHEAD, STARTS = 12, 96  # steps that are predicted, from so many places in each 
 # The past must cut the error by this share of its own, and of that of "nothing changes". Even where one step is
 # the whole state, the last change is a hint that spares a small network some work.
 CLEARLY_BETTER, WORTH_HAVING = 0.1, 0.03
+MUCH = 0.15  # the same second share for a single column, whose error must also be halved
 
 
 def choose_history(run: Journal, logs: Logs) -> int:
@@ -63,10 +64,12 @@ def _found(run: Journal, logs: Logs) -> dict[str, Any]:
     logs = sample_episodes(logs.with_tasks([*map(logs.task, tasks)]), PROBED_ROWS, 1.0, generator)
     lag = dead_time(logs, min(longest, int(logs.episodes[1].max()) // 4))
     generous = min(max(LEAST, round(GENEROSITY * lag)), room, longest)
-    short = min(SHORT, generous)
+    tried = sorted({0, short := min(SHORT, generous), generous})
     with run.progress.stage("history", updates) as advance:
-        errors = probe_errors(logs, sorted({0, short, generous}), updates, generator, advance)
+        by_column, changes = probe_errors(logs, tried, updates, generator, advance)
+    errors = dict(zip(map(str, tried), (by_column.sum(1) / changes.sum()).tolist(), strict=True))
     is_needed = errors["0"] > (1 + CLEARLY_BETTER) * min(errors.values()) + WORTH_HAVING
+    is_needed |= bool((by_column[0] > 2 * by_column.amin(0) + MUCH * changes).any())  # one column among many
     if lag > generous:
         warnings.warn(
             f"commands still matter after {lag} steps, and there is room for a history of {room}", stacklevel=1
@@ -105,8 +108,8 @@ def dead_time(logs: Logs, longest: int) -> int:
 
 def probe_errors(
     logs: Logs, lengths: list[int], updates: int, generator: torch.Generator, advance: Callable[[int], None]
-) -> dict[str, float]:
-    """Each length's error over `AHEAD` steps, as a share of that of "nothing changes". Tasks get free vectors as z."""
+) -> tuple[Tensor, Tensor]:
+    """Errors [lengths, obs] over `AHEAD` steps, and those [obs] of "nothing changes". Tasks get free vectors as z."""
     layout = Layout.of(logs)._replace(history=lengths[-1])
     logs = layout.logs(logs)
     domain, sampler = Domain.of(logs.data, generator, layout=layout), Sampler(logs, 0.2, best_share=1.0)
@@ -134,7 +137,7 @@ def probe_errors(
     with torch.no_grad():
         index, goes_on = sampler.held_out.draw(every, STARTS, 1, generator), torch.ones(len(every), STARTS)
         start = logs.data.obs[index]
-        state, errors, changes = start.expand(len(sees), -1, -1, -1), torch.zeros(len(sees)), torch.zeros(())
+        state, errors, changes = start.expand(len(sees), -1, -1, -1), torch.zeros(()), torch.tensor(1e-12)
         for _ in range(AHEAD):
             rows = logs.data.rows(index)
             action, exogenous = (
@@ -142,12 +145,12 @@ def probe_errors(
                 rows.next_obs[..., layout.observed : layout.present],
             )
             state = domain.advance(state, action, change(state, action), exogenous)
-            errors += (_distance(domain, state, rows.next_obs) * goes_on).sum((1, 2))
-            changes += (_distance(domain, start, rows.next_obs) * goes_on).sum()
+            errors = errors + (_distance(domain, state, rows.next_obs) * goes_on[..., None]).sum((1, 2))
+            changes = changes + (_distance(domain, start, rows.next_obs) * goes_on[..., None]).sum((0, 1))
             goes_on = goes_on * ~(rows.terminated | rows.truncated)
             index = (index + 1).clamp(max=logs.data.size - 1)
-    return dict(zip(map(str, lengths), (errors / (changes + 1e-12)).nan_to_num(1e6).tolist(), strict=True))
+    return errors.nan_to_num(1e12), changes
 
 
 def _distance(domain: Domain, state: Tensor, true: Tensor) -> Tensor:
-    return domain.observed((state - true).abs() / domain.obs.std).mean(-1)
+    return domain.observed((state - true).abs() / domain.obs.std)
