@@ -64,6 +64,8 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) 
     errors = free_run_errors(candidates, rows.rows(judged.repeat(count, 1, 1)))
     errors = overall(errors.view(count, FOLDS, -1), 1)
     is_fit = runs_better(errors, errors[0]) | (form == 0)
+    # The last layer has features enough to follow noise, and would carry that beyond the context.
+    is_fit[-len(RIDGES) :] &= errors.new_tensor(RIDGES) >= errors[:, 0].min().square().clamp(max=RIDGES[2])
     kept = is_fit & ~is_better(overall(errors[is_fit]).min(), overall(errors), rows.size)
     kept &= form == form[kept].min()
     best = int(overall(errors).where(kept, torch.inf).argmin())
