@@ -45,7 +45,7 @@ rollouts = 84
 horizon = 12
 discount = 0.9
 [adapt]
-dyna_updates = 50
+dyna_updates = 130
 [tasks]
 validation_count = 2
 [columns]"""
