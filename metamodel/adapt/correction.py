@@ -21,6 +21,7 @@ from .held_out import blocks_of, free_run_errors, is_better, overall, runs_bette
 FOLDS, FEWEST_ROWS = 4, 12
 JUDGED_BLOCKS = 4  # of each fold, at most
 RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)  # with features of unit length
+NOISY = 0.15  # the error of a step, in usual changes, above which the last layer goes without the two weakest
 Z_90 = 1.6449
 
 
@@ -65,7 +66,7 @@ def fitted_residual(ensemble: Ensemble, rows: Transitions, linear: LinearModel) 
     errors = overall(errors.view(count, FOLDS, -1), 1)
     is_fit = runs_better(errors, errors[0]) | (form == 0)
     # The last layer has features enough to follow noise, and would carry that beyond the context.
-    is_fit[-len(RIDGES) :] &= errors.new_tensor(RIDGES) >= errors[:, 0].min().square().clamp(max=RIDGES[2])
+    is_fit[-2:] &= errors[:, 0].min() < NOISY
     kept = is_fit & ~is_better(overall(errors[is_fit]).min(), overall(errors), rows.size)
     kept &= form == form[kept].min()
     best = int(overall(errors).where(kept, torch.inf).argmin())

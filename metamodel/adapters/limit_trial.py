@@ -8,6 +8,7 @@ from ..planners.limits import Limits
 from .export import ExportedPolicy
 
 STEPS, STARTS = 500, 6
+MARGINS = 3  # times a plan's: a policy cannot correct for what the model has wrong
 BEYOND = (1.5, 3.0)  # goals are also tried so many times as far from their mean
 
 
@@ -26,7 +27,7 @@ def holds_limits(
         first = starts.repeat(dynamics.members if is_cautious else 1, 1, count, 1)
         generator = torch.Generator(starts.device).manual_seed(0) if is_cautious else None
         path = dynamics.roll_out(first, lambda _, state: policy(state, aims), STEPS, generator, 0)
-        is_beyond = ~(limits.beyond(path.next_obs) + is_cautious * limits.margins[-1] <= 0)
+        is_beyond = ~(limits.beyond(path.next_obs) + is_cautious * MARGINS * limits.margins[-1] <= 0)
         is_beyond &= (path.terminated.cumsum(0) == path.terminated)[..., None]
         has_left = is_beyond & (is_beyond.cumprod(0) == 0)
         return (has_left.any(0) | is_beyond[-1]).any(0).view(count, -1).any(1)
