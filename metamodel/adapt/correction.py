@@ -21,7 +21,7 @@ from .held_out import blocks_of, free_run_errors, is_better, overall, runs_bette
 FOLDS, FEWEST_ROWS = 4, 12
 JUDGED_BLOCKS = 4  # of each fold, at most
 RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)  # with features of unit length
-NOISY = 0.15  # the error of a step, in usual changes, above which the last layer goes without the two weakest
+NOISY = 0.2  # the error of a step, in usual changes, above which the last layer goes without the two weakest
 Z_90 = 1.6449
 
 
