@@ -37,8 +37,7 @@ experts: .venv/test.stamp
 
 pretrained: .venv/train.stamp
 	for env in $(PRETRAINED); do \
-		[ $$env = cheetah_mass ] && fewer="--set adapt.memory_rows=20000" || fewer=; \
-		$(BIN)/metamodel train --env $$env --out runs/pretrained/$$env $(FIRST_SEEDS) $$fewer || exit; \
+		$(BIN)/metamodel train --env $$env --out runs/pretrained/$$env $(FIRST_SEEDS) || exit; \
 		cp runs/pretrained/$$env/model.safetensors configs/pretrained/$$env.safetensors || exit; \
 	done
 	$(BIN)/python docs/sweep_picture.py

@@ -36,7 +36,7 @@ def model_tensors(model: Any) -> tuple[Tensors, dict[str, Any]]:
     parts = nn.ModuleDict({"world": model.world, "space": model.space, "policy": model.policy})
     if model.clone is not model.policy:
         parts["clone"] = model.clone
-    return parts.state_dict() | nested("memory", model.memory.tensors()), facts
+    return parts.state_dict() | nested("memory", _each_observation_once(model.memory)), facts
 
 
 def model_fields(tensors: Tensors, facts: Mapping[str, Any], device: torch.device | str) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def model_fields(tensors: Tensors, facts: Mapping[str, Any], device: torch.devic
     for name, part in parts.items():
         part.load_state_dict(section(name, tensors))
         part.requires_grad_(False).to(device)
-    memory = Logs.from_tensors(section("memory", tensors)).to(device)
+    memory = _whole_rows(section("memory", tensors)).to(device)
     return {
         **parts,
         **{name: facts[name] for name in CHOSEN},
@@ -61,6 +61,17 @@ def model_fields(tensors: Tensors, facts: Mapping[str, Any], device: torch.devic
         "thresholds": Thresholds(*facts["thresholds"]),
         "obs_names": tuple(facts["obs_names"]),
     }
+
+
+def _each_observation_once(logs: Logs) -> Tensors:
+    """`next_obs` is kept only for the rows, `breaks`, in which it is not the next row's `obs`."""
+    breaks = (logs.data.next_obs != logs.data.obs.roll(-1, 0)).any(1).nonzero()[:, 0]
+    return logs.tensors() | {"next_obs": logs.data.next_obs[breaks], "breaks": breaks}
+
+
+def _whole_rows(tensors: Tensors) -> Logs:
+    next_obs = tensors["obs"].roll(-1, 0).index_copy(0, tensors["breaks"], tensors["next_obs"])
+    return Logs.from_tensors(tensors | {"next_obs": next_obs})
 
 
 def packed(value: Any, name: str, tensors: Tensors) -> Any:

@@ -205,12 +205,14 @@ def _settings_3(settings: Content) -> None:
 
 
 def _model_3(file: Content) -> None:
-    """The clone was stored only where it had earned more, as the policy for familiar tasks."""
+    """The clone was stored only where it had earned more, as the policy for familiar tasks. Every row of the memory
+    had its `next_obs`."""
     facts = file["facts"]
     _settings_3(facts["config"])
     if facts["config"]["model_free"]:
         return
     file["tensors"] = tensors = {name.replace("familiar_policy.", "clone."): x for name, x in file["tensors"].items()}
+    tensors["memory.breaks"] = tensors["memory.offsets"].new_tensor(range(len(tensors["memory.obs"])))
     if "clone.actor.flat" not in tensors and facts["flattery"] == 1:  # the policy is no clone, but stands in for one
         tensors |= {f"clone.{name[7:]}": x for name, x in tensors.items() if name.startswith("policy.")}
         facts["clone_leads"] = False
