@@ -20,6 +20,15 @@ def model():
     return metamodel.load("pendulum")
 
 
+def test_a_models_memory_comes_back_exactly_and_holds_each_observation_once(model, tmp_path):
+    data = model.memory.data
+    next_obs = data.next_obs.clone()
+    next_obs[7] += 1  # within an episode, as when a glitch is left out
+    replace(model, memory=replace(model.memory, data=data._replace(next_obs=next_obs))).save(tmp_path / "model")
+    assert torch.equal(metamodel.load(tmp_path / "model").memory.data.next_obs, next_obs)
+    assert len(read_tensors(tmp_path / "model", "a model")[0]["memory.next_obs"]) == len(model.memory.episodes[0]) + 1
+
+
 def test_an_agent_replaces_nothing_but_an_agent(model, tmp_path):
     model.save(tmp_path / "model.safetensors")
     (tmp_path / "config.toml").write_text("seed = 1")

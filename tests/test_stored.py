@@ -44,6 +44,7 @@ CACHED = {
     "0671555": ("b64e8d3225b4", "1444b3bbd2a6"),
     "fe6c779": ("b64e8d3225b4",),
 }
+KEPT_STAGES = ("structure", "encoder", "model", "actor-critic")  # a policy that learned by other rules begins again
 BRAC = '--method=corro --model-free --set=policy.regulariser=brac --set=evaluation.planners=["policy"]'
 
 pytestmark = pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
@@ -164,6 +165,8 @@ def test_a_finished_run_opens_whole(run, tmp_path):
     metamodel.load(folder).save(tmp_path / "again.safetensors")
     old, new = load_file(folder / "model.safetensors"), load_file(tmp_path / "again.safetensors")
     # The policy is known by its answers, and predictions are no longer kept within bounds.
+    if "memory.next_obs" in old:  # most of which are no longer stored twice
+        new["memory.next_obs"] = metamodel.load(tmp_path / "again.safetensors").memory.data.next_obs
     for name in (name for name in old if not re.search(r"^prior\.|^policy\.|domain.obs_(low|high)", name)):
         assert torch.equal(new[name], old[name]), name
     expected = results(folder)
@@ -234,15 +237,30 @@ def test_a_dataset_is_trained_on_without_collecting(enter, release, run):
 def test_an_unfinished_run_finishes_with_the_command_that_began_it(enter, release, folder, said, flags):
     enter(release, "collector" in folder)
     config = Path(folder, "config.toml").read_bytes()
+    learned_before = [entry for entry in read_metrics(Path(folder, "metrics.jsonl")) if entry["stage"] in KEPT_STAGES]
     command("train", "--config", "small.toml", *flags.split(), "--workers", 0, "--out", folder)
     assert said in Path(folder, "log.txt").read_text()
     assert Path(folder, "config.toml").read_bytes() == config
     assert metamodel.load(folder).config == stored_config(Path(folder))
-    if not flags:
-        new, old = (results(each)["rows"][1] for each in (folder, "finished"))
-        assert new["random_return"] == pytest.approx(old["random_return"], abs=1e-3)
-        # Its policy has had a few updates of another learner than the old run's.
-        assert new["return"] - new["random_return"] > 0.6 * (old["return"] - old["random_return"])
+    metrics = read_metrics(Path(folder, "metrics.jsonl"))
+    assert all(any(holds(new, old) for new in metrics) for old in learned_before)
+    if flags:
+        return
+
+    # `finished` is the same run, which its release took to the end.
+    new, old = (results(each) for each in (folder, "finished"))
+    assert new["rows"][1]["random_return"] == pytest.approx(old["rows"][1]["random_return"], abs=1e-3)
+    assert new["model"]["iid"]["error"] < old["model"]["iid"]["error"]
+    assert last_training_return(folder) > 0.9 * last_training_return("finished")
+    if any(entry["stage"] == "model" for entry in learned_before):  # begun again, it would end 0.2 or more away
+        new, old = (load_file(f"{each}/model.safetensors") for each in (folder, "finished"))
+        torch.testing.assert_close(new["world.encoder.net.flat"], old["world.encoder.net.flat"], rtol=0, atol=0.01)
+        assert "model:" in said or torch.equal(new["world.dynamics.net.flat"], old["world.dynamics.net.flat"])
+
+
+def last_training_return(folder):
+    metrics = read_metrics(Path(folder, "metrics.jsonl"))
+    return [entry["training_return"] for entry in metrics if entry["stage"] == "imagination"][-1]
 
 
 @pytest.mark.parametrize("release", CACHED)
