@@ -60,7 +60,7 @@ def main(
     suite: dict[Callable[..., Figures], Callable[[], tuple]] = {
         **dict.fromkeys((ensemble.scoring, ensemble.training), lambda: (place,)),
         **dict.fromkeys((simulators.simulating, robot.husky, plants.tanks), tuple),
-        **dict.fromkeys((jobs.main_job, jobs.own_pendulum, scratch.scratch, scratch.racing), tuple),
+        **dict.fromkeys((jobs.main_job, jobs.own_pendulum, scratch.scratch), tuple),
         rates.rates: lambda: (metamodel.load(run, place),),
         **dict.fromkeys((steps.steps, searching.searching), lambda: (metamodel.load(run),)),
         **dict.fromkeys(of_a_run, partial(_open, run)),
