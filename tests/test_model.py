@@ -196,6 +196,10 @@ def test_a_task_outside_the_range_is_acted_on_through_its_mirror_image(tmp_path)
         for goal in (0.6, -0.6)
     }
     assert [estimate.symmetry for estimate in estimates.values()] == [0, 1]
+    assert [(each.novelty.out_of_depth, each.is_familiar) for each in estimates.values()] == [
+        (False, True),
+        (True, True),
+    ]
     assert estimates[-0.6].novelty.out_of_depth and space.distance(estimates[-0.6].task) < 0.1
 
     tasks = torch.stack([estimate.task for estimate in estimates.values()])

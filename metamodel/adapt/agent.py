@@ -187,7 +187,7 @@ class AdaptiveAgent(Observer):
         round, unless validation found learning in this model to be of no use."""
         if not (self.objective.is_plain or self.objective.has_goal) and self.planner in ("policy", "guided"):
             self.learn()
-        elif self.tracker.estimate.novelty.out_of_depth and self.model.policy is not self.model.clone:
+        elif not self.tracker.estimate.is_familiar and self.model.policy is not self.model.clone:
             self.learn(-(-self.model.config.adapt.dyna_updates // 3))
         return self
 

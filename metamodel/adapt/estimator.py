@@ -68,7 +68,8 @@ class Estimator:
         """Of a task's estimates through each symmetry. The `present` one stays unless it is unfamiliar."""
         scores = [self.thresholds.judge(*view.novelty[1:]).score for view in views]
         best = scores.index(min(scores)) if scores[present] > 1 and is_better(min(scores), scores[present]) else present
-        return views[best]._replace(novelty=views[0].novelty, unmirrored=views[0].task)
+        view, is_familiar = views[best], best != 0 and not views[best].novelty.out_of_depth
+        return view._replace(novelty=views[0].novelty, unmirrored=views[0].task, has_familiar_image=is_familiar)
 
     def converged(self, estimate: TaskEstimate, context: Transitions) -> TaskEstimate:
         rows = context.rows(spread_through(context.size, CORRECTED_ROWS))

@@ -88,7 +88,7 @@ class TrainedModel:
 
     def offline_policy(self, estimate: TaskEstimate) -> ActorCritic:
         """Returns in the validation tasks speak for familiar tasks alone."""
-        return self.clone if self.clone_leads and not estimate.novelty.out_of_depth else self.policy
+        return self.clone if self.clone_leads and estimate.is_familiar else self.policy
 
     def wired(self, estimates: Sequence[TaskEstimate], net: ActorCritic) -> Policy:
         return wired(net, self.world, self.space, estimates)

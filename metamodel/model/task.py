@@ -55,6 +55,7 @@ class TaskEstimate(NamedTuple):
     explained: bool = False
     """Whether, on blocks of the context that the residual did not see, its misfit is familiar and its free run beats
     that of "nothing changes". With no context, nothing has been explained."""
+    has_familiar_image: bool = False
 
     @staticmethod
     def of(task: Tensor, action_size: int) -> "TaskEstimate":
@@ -65,6 +66,11 @@ class TaskEstimate(NamedTuple):
         """From nested dicts."""
         residual, novelty = fields["residual"] and Residual(**fields["residual"]), Novelty(**fields["novelty"])
         return TaskEstimate(**fields)._replace(residual=residual, novelty=novelty)
+
+    @property
+    def is_familiar(self) -> bool:
+        """To an agent, which acts through the symmetry. `novelty` is that of the task itself."""
+        return self.has_familiar_image or not self.novelty.out_of_depth
 
     @property
     def fault(self) -> float:
