@@ -14,7 +14,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 INSTALL := $(PIP) install --constraint constraints.txt
 PRETRAINED := cheetah_crippled cheetah_mass hopper_param pendulum
-FIRST_SEEDS := --seed 401 --set collect.seed=401 --set tasks.seed=401
+FIRST_SEEDS := --seed 501 --set collect.seed=501 --set tasks.seed=501
 
 .PHONY: train test lint bench gpu experts pretrained
 .NOTPARALLEL:
