@@ -1,5 +1,7 @@
 """`python docs/picture.py` draws the manual's plots from results/."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.figure import Figure
 from refresh import RESULTS, ROOT, groups_of
@@ -10,26 +12,21 @@ from metamodel.report.study_cells import Group, by_family
 from metamodel.report.study_plots import draw_learning
 from metamodel.storage import read_json
 
-VARIANTS = ("default", "not learning", "no symmetries")  # in this order, each has one colour in all panels
 
-
-def learning(families: dict[str, list[Group]], columns: int) -> Figure:
-    rows = -(-len(families) // columns)
-    figure, axes = panels(WIDE if columns > 1 else 0.6 * WIDE, 0.5 + 2.7 * rows, columns, rows)
-    sac = read_json(RESULTS / "benchmarks.json", "benchmarks").get("scratch", {"figures": {}})["figures"]
-    for ax, (family, groups) in zip(axes, families.items(), strict=False):
-        draw_learning(ax, groups, VARIANTS)
-        if means := [figure[0] for name, figure in sac.items() if name.startswith(f"{family},")]:
-            ax.plot(means, ".:", color=GREY, label="SAC from scratch")
-    for ax in axes[len(families) :]:
-        ax.remove()
-    legend(figure, columns=5 if columns > 1 else 4)
+def learning(groups: list[Group]) -> Figure:
+    figure, axes = panels(WIDE if groups[1:] else 0.6 * WIDE, 3.2, len(groups))
+    sac = read_json(RESULTS / "benchmarks.json", "benchmarks")["scratch"]["figures"]
+    for ax, group in zip(axes, groups, strict=True):
+        draw_learning(ax, [replace(group, variant="metamodel")], ["metamodel"])
+        means = [figure[0] for name, figure in sac.items() if name.startswith(f"{group.env},")]
+        ax.plot(means, ".:", color=GREY, label="SAC from scratch")
+    legend(figure, columns=3)
     return figure
 
 
 def baselines() -> Figure:
     """A dot is the mean over runs, and a line its 95% interval."""
-    groups = [group for group in groups_of("default+methods") if group.variant not in VARIANTS[1:]]
+    groups = groups_of("default+methods")
     families = {name: some for name, some in by_family(groups).items() if len(some) > 1}
     figure, axes = panels(WIDE, 8.5, 3, 3)
     styles = looks({name for group in groups for name in group.conditions})
@@ -53,8 +50,8 @@ def baselines() -> Figure:
 
 
 if __name__ == "__main__":
-    curves = by_family([group for group in groups_of("default") if len(group.episodes) > 1])
-    figures = {"curves": learning(curves, -(-len(curves) // 2)), "baselines": baselines()}
-    figures["crippled"] = learning({"cheetah_crippled": curves["cheetah_crippled"]}, 1)
+    curves = {group.env: group for group in groups_of("default") if len(group.episodes) > 1}
+    figures = {"curves": learning([*curves.values()]), "crippled": learning([curves["cheetah_crippled"]])}
+    figures["baselines"] = baselines()
     for name, figure in figures.items():
         figure.savefig(ROOT / "docs" / f"{name}.png", dpi=100)

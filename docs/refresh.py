@@ -1,16 +1,17 @@
 """`python docs/refresh.py` rewrites every table in the docs from results/.
 
-A page asks for one with `<!-- table: SOURCE NAME -->`, up to `<!-- end -->`. SOURCE is a study, or several joined
-by +, and NAME one of its sheets; or `benchmarks` and a benchmark; or `all`, and one of `OWN_SHEETS`.
+A page asks for one with `<!-- table: SOURCE NAME -->`, up to `<!-- end -->`. SOURCE is `benchmarks` and NAME one of
+them; or SOURCE is a study, several joined by +, or `all`, and NAME one of `SHEETS`.
 """
 
 import re
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from metamodel.report.exports import as_markdown
 from metamodel.report.study_cells import STUDY_FILE, Group, by_family, read_groups, read_study_file
-from metamodel.report.study_tables import SHEETS, mean_text, oracle_text
+from metamodel.report.study_tables import published_text
 from metamodel.report.tables import Sheet
 from metamodel.storage import read_json
 from metamodel.study.grid import read_study
@@ -18,23 +19,19 @@ from metamodel.study.grid import read_study
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGES = ROOT / "results", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TABLE = re.compile(r"(<!-- table: (\S+) (\S+) -->\n).*?(<!-- end -->)", re.S)
-SPREAD = "± is half the 95% interval over runs."
-CURVES = "A numbered column is the return after so many episodes of the agent's own."
-HEADLINE = {
-    ("cheetah_crippled", "default"): "loses a motor that it never lost in training",
-    ("cheetah_mass", "default"): "is much lighter or heavier",
-    ("hopper_param", "default"): "has more extreme masses or frictions",
-    ("ant_dir", "no symmetries"): "must head the other way, and is told of no symmetry",
+NEW_ROBOTS = {
+    "cheetah_crippled": "has lost a motor that always worked in the logs",
+    "cheetah_mass": "is much lighter or heavier",
+    "hopper_param": "has more extreme masses or frictions",
 }
+EPISODES = {"episode 1": "few_shot_0", "episode 2": "few_shot_1", "episode 6": "few_shot_5"}
 
 
 def refreshed(page: str) -> str:
-    return TABLE.sub(lambda found: found[1] + as_markdown(_sheet(found[2], found[3])) + found[4], page)
+    return TABLE.sub(lambda found: found[1] + as_markdown(_sheet(*found.group(2, 3))).rstrip() + "\n" + found[4], page)
 
 
 def _sheet(source: str, name: str) -> Sheet:
-    if source == "all":
-        return OWN_SHEETS[name]()
     return _benchmark(name) if source == "benchmarks" else SHEETS[name](groups_of(source))
 
 
@@ -44,83 +41,74 @@ def groups_of(studies: str) -> list[Group]:
     return [group for some in by_family(groups).values() for group in some]
 
 
-def _headline() -> Sheet:
-    rows = []
-    for group in groups_of("default"):
-        if news := HEADLINE.get((group.env, group.variant)):
-            first, second, last = (group.rows(f"few_shot_{played}") for played in (0, 1, 5))
-            figures = [mean_text(first, "no_context_return"), *(mean_text(x, "return") for x in (first, second, last))]
-            rows.append([group.family, news, str(len(last)), *figures, oracle_text(last)])
-    headers = ["family", "the new robot", "runs", "not adapting", "episode 1", "episode 2", "episode 6", "oracle"]
-    return Sheet(
-        "Out of range",
-        headers,
-        2,
-        rows,
-        f"Mean return in 6 new tasks a run. Not adapting is the same agent, which observes nothing. {SPREAD}",
-    )
+def _over_runs(group: Group, condition: str, key: str = "return") -> str:
+    """The mean, and in brackets the worst and the best run."""
+    values = [row[key] for row in group.rows(condition)]
+    return f"{fmean(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})" if values else "-"
 
 
-def _returns() -> Sheet:
+def _mean(group: Group, condition: str, key: str) -> str:
+    return f"{fmean(row[key] for row in group.rows(condition)):,.0f}"
+
+
+def _headline(groups: list[Group]) -> Sheet:
+    by_env = {group.env: group for group in groups}
     rows = [
         [
-            group.family + f", {group.variant}" * (group.variant != "default"),
-            *(condition, str(len(runs := group.rows(condition)))),
-            *(mean_text(runs, key) for key in ("return", "no_context_return", "wrong_context_return")),
-            oracle_text(runs),
+            *(env, news, _mean(by_env[env], "few_shot_0", "no_context_return")),
+            *(_over_runs(by_env[env], condition) for condition in EPISODES.values()),
+            _mean(by_env[env], "few_shot_5", "oracle_return"),
         ]
-        for group in groups_of("default")
-        for condition in group.conditions
-        if condition not in group.episodes and group.variant != "not learning"
+        for env, news in NEW_ROBOTS.items()
     ]
-    headers = ["family", "condition", "runs", "return", "no context", "wrong context", "oracle"]
-    return Sheet("Returns", headers, 2, rows, SPREAD)
+    return Sheet("", ["family", "the new robot", "not adapting", *EPISODES, "oracle"], 2, rows, "")
 
 
-def _curves() -> Sheet:
-    groups = [group for group in groups_of("default") if len(group.episodes) > 1]
+def _returns(groups: list[Group]) -> Sheet:
+    keys = "no_context_return", "wrong_context_return", "oracle_return"
     rows = [
-        [
-            *(group.family, group.variant, str(len(last := group.rows("few_shot_5")))),
-            *(mean_text(group.rows(f"few_shot_{played}"), "return") for played in (0, 1, 2, 5, 10)),
-            oracle_text(last),
-        ]
+        [group.family, condition, _over_runs(group, condition), *(_mean(group, condition, key) for key in keys)]
         for group in groups
+        for condition in group.conditions
+        if condition not in group.episodes
     ]
-    return Sheet("Curves", ["family", "agent", "runs", "0", "1", "2", "5", "10", "oracle"], 2, rows, CURVES)
+    return Sheet("", ["family", "condition", "return", "no context", "wrong context", "oracle"], 2, rows, "")
 
 
-def _ablations() -> Sheet:
+def _ablations(groups: list[Group]) -> Sheet:
     """Of the seeds that all of a family's variants have, so that they share their logs and tasks."""
-    rows = []
-    for groups in by_family(groups_of("default+ablations")).values():
-        if not any(group.variant == "no encoder" for group in groups):
-            continue
-        runs = [dict(zip(_finished_seeds(group), group.results, strict=True)) for group in groups]
-        seeds = sorted(set.intersection(*map(set, runs)))
-        for group, by_seed in zip(groups, runs, strict=True):
-            shared = replace(group, results=[by_seed[seed] for seed in seeds])
-            conditions = "iid", "task_ood", "few_shot_0", "few_shot_1", "few_shot_5"
-            means = [mean_text(shared.rows(condition), "return") for condition in conditions]
-            rows.append([group.family, group.variant, str(len(seeds)), *means])
-    headers = ["family", "agent", "runs", "iid", "task_ood", "0", "1", "5"]
-    note = f"Return after one episode of context, and without. {CURVES} {SPREAD}"
-    return Sheet("Ablations", headers, 2, rows, note)
+    (groups,) = (some for some in by_family(groups).values() if len(some) > 1)
+    runs = [dict(zip(_finished_seeds(group), group.results, strict=True)) for group in groups]
+    seeds = sorted(set.intersection(*map(set, runs)))
+    shared = [replace(group, results=[own[seed] for seed in seeds]) for group, own in zip(groups, runs, strict=True)]
+    columns = {"given a context": "task_ood"} | EPISODES
+    rows = [[group.variant, *(_over_runs(group, condition) for condition in columns.values())] for group in shared]
+    return Sheet("", ["agent", *columns], 1, rows, "")
 
 
 def _finished_seeds(group: Group) -> list[int]:
     return [cell["seed"] for cell in group.cells if cell not in group.missing]
 
 
-def _progress() -> Sheet:
+def _beside_published(groups: list[Group]) -> Sheet:
+    """The leading columns are the settings in which the groups differ."""
+    keys = [key for key in ("env", "method", "quality") if len({group.cells[0][key] for group in groups}) > 1]
+    conditions = "iid", "behavior_ood"
+    rows = [
+        [*(group.cells[0][key] for key in keys), *(_over_runs(group, x) for x in conditions), published_text(group)]
+        for group in groups
+    ]
+    return Sheet("", [*keys, *conditions, "published"], len(keys), rows, "")
+
+
+def _progress(_: list[Group]) -> Sheet:
     rows = []
     for path in sorted((ROOT / "configs" / "studies").glob("*.toml")):
         stored = RESULTS / path.stem / STUDY_FILE
         results = read_study_file(stored.parent)["results"].values() if stored.exists() else []
         commits = ", ".join(sorted({result["commit"] for result in results})) or "-"
-        study = read_study(path)
-        rows.append([path.stem, study.title, commits, str(len(results)), str(len(study.cells))])
-    return Sheet("Studies", ["study", "subject", "commit", "runs done", "runs planned"], 3, rows, "")
+        rows.append([path.stem, commits, str(len(results)), str(len(read_study(path).cells))])
+    return Sheet("", ["study", "commit", "runs done", "runs planned"], 2, rows, "")
 
 
 def _benchmark(name: str) -> Sheet:
@@ -128,13 +116,13 @@ def _benchmark(name: str) -> Sheet:
     stored = read_json(RESULTS / "benchmarks.json", "benchmarks")[name]
     figures = {label: _with_spread(*figure, stored["means"]) for label, figure in stored["figures"].items()}
     cells = {tuple(label.split(": ")): text for label, text in figures.items() if ": " in label}
-    title, commit = stored["title"].replace("`", ""), f"Commit {stored['commit']}."
+    title = stored["title"].replace("`", "")
     if 2 * len(cells) <= len(figures):
-        return Sheet(name, list(figures), 0, [list(figures.values())], f"{title}. {commit}")
+        return Sheet(name, list(figures), 0, [list(figures.values())], f"{title}.")
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     grid = [[row, *(cells.get((row, column), "") for column in columns)] for row in rows]
     others = "".join(f"; {label}: {text}" for label, text in figures.items() if ": " not in label)
-    return Sheet(name, ["", *columns], 1, grid, f"{title}{others}. {commit}")
+    return Sheet(name, ["", *columns], 1, grid, f"{title}{others}.")
 
 
 def _with_spread(value: float, low: float, high: float, is_mean: bool) -> str:
@@ -149,11 +137,11 @@ def _short(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-OWN_SHEETS = {
+SHEETS = {
     "headline": _headline,
-    "curves": _curves,
     "returns": _returns,
     "ablations": _ablations,
+    "published": _beside_published,
     "progress": _progress,
 }
 

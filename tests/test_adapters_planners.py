@@ -209,16 +209,17 @@ def test_mppi_starts_again_within_the_bounds():
 @pytest.mark.parametrize("view", [lambda guided: guided, UnitActions])
 def test_mbrl_samples_around_the_policy_too(view):
     from metamodel.adapters.mbrl import ModelEnv
+    from metamodel.planners.trust import cautious_step
 
     model = metamodel.load("pendulum")
     dynamics = model.condition(*model.memory.task(0)[:4])
     guided, obs, offset = view(model.guided(dynamics)), np.tile([0.0, 1, 0], (200, 1)), np.full((200, 1), 0.1)
     env = ModelEnv(guided)
     next_obs, reward, *_ = env.step(offset, env.reset(obs), sample=True)
-    mean = guided.step(torch.tensor(obs[:1]), torch.tensor(offset[:1]))
+    mean = guided.step(torch.tensor(obs), torch.tensor(offset))
     assert next_obs[:, 2].std() > 1e-3
     assert next_obs.mean(0) == pytest.approx(mean.next_obs[0].numpy(), abs=0.01)
-    assert reward.mean() == pytest.approx(mean.reward.item(), abs=0.5)
+    assert reward.mean() == pytest.approx(cautious_step(mean, torch.tensor(obs)).reward[0].item(), abs=0.1)
 
 
 def test_doubt_about_the_task_lowers_trust_and_forbids_no_typical_step():

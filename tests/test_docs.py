@@ -13,6 +13,7 @@ from tiny import play, with_settings
 import metamodel
 from metamodel.envs import MotorFault
 from metamodel.report.study_cells import STUDY_FILE, read_study_file
+from metamodel.storage import read_json
 from metamodel.study.grid import find_study, read_study
 
 REFRESH = runpy.run_path(str(ROOT / "docs" / "refresh.py"))
@@ -36,8 +37,13 @@ def test_tables_are_those_of_the_results_and_links_lead_somewhere(page):
 
 def test_an_edited_table_counts_as_drift():
     text = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert REFRESH["refreshed"](text.replace("| hopper_param | default |", "| hopper_param | edited |")) == text
-    assert "| hopper_param | default |" in text
+    assert REFRESH["refreshed"](text.replace("| hopper_param | iid |", "| hopper_param | edited |")) == text
+    assert "| hopper_param | iid |" in text
+
+
+def test_all_benchmarks_are_of_the_commit_that_their_page_names():
+    (commit,) = {each["commit"] for each in read_json(ROOT / "results" / "benchmarks.json", "benchmarks").values()}
+    assert f"commit {commit} " in (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob(f"results/*/{STUDY_FILE}")), ids=lambda path: path.parent.name)
@@ -48,10 +54,11 @@ def test_results_are_of_cells_that_the_shipped_studies_ask_for(path):
 
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")
 def test_the_readmes_cheetah_learns_to_run_without_a_motor(tmp_path, capsys):
-    page = run_page("README.md", tmp_path, {"range(4)": "range(2)", "agent.learn()": "agent.learn(40 * (not episode))"})
-    first, second = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    start, end = map(int, re.search(r"from about (\d+) to (\d+) or more", (ROOT / "README.md").read_text()).groups())
+    page = run_page("README.md", tmp_path)
+    first, *_, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert page["agent"].dynamics.motor_map[5, 5] == pytest.approx(0, abs=0.2)
-    assert second > first > 3000
+    assert first == pytest.approx(start, rel=0.15) and last >= end
 
 
 @pytest.mark.filterwarnings("ignore::metamodel.OutOfDepthWarning")

@@ -30,7 +30,7 @@ def summary_sheet(groups: list[Group]) -> Sheet:
         for group in groups
     ]
     headers, note = ["family", "variant", "seeds", *conditions], f"Return of the default planner. {INTERVALS}"
-    if any(papers := [_published(group) for group in groups]):
+    if any(papers := [published_text(group) for group in groups]):
         headers, rows = [*headers, "published"], [[*row, paper or "-"] for row, paper in zip(rows, papers, strict=True)]
         note += " Published: the UNICORN paper's iid / behavior_ood, trained on the whole range of tasks, under"
         note += " another simulator version and on other data."
@@ -229,7 +229,7 @@ def _columns(estimate: Estimate, form: str) -> list[str]:
     return [number(value, form) for value in estimate]
 
 
-def _published(group: Group) -> str:
+def published_text(group: Group) -> str:
     cell = group.cells[0]
     table = _paper().get(cell["env"] if cell["quality"] == "all" else f"{cell['env']}-{cell['quality']}", {})
     return " / ".join(map(str, table.get(cell["method"], ())))
