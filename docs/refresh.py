@@ -24,7 +24,6 @@ NEW_ROBOTS = {
     "cheetah_mass": "is much lighter or heavier",
     "hopper_param": "has more extreme masses or frictions",
 }
-EPISODES = {"episode 1": "few_shot_0", "episode 2": "few_shot_1", "episode 6": "few_shot_5"}
 
 
 def refreshed(page: str) -> str:
@@ -51,17 +50,22 @@ def _mean(group: Group, condition: str, key: str) -> str:
     return f"{fmean(row[key] for row in group.rows(condition)):,.0f}"
 
 
+def _episodes(*numbers: int) -> dict[str, str]:
+    """Columns of a learning curve, and their conditions."""
+    return {f"episode {number}": f"few_shot_{number - 1}" for number in numbers}
+
+
 def _headline(groups: list[Group]) -> Sheet:
-    by_env = {group.env: group for group in groups}
+    by_env, episodes = {group.env: group for group in groups}, _episodes(1, 2, 6)
     rows = [
         [
             *(env, news, _mean(by_env[env], "few_shot_0", "no_context_return")),
-            *(_over_runs(by_env[env], condition) for condition in EPISODES.values()),
+            *(_over_runs(by_env[env], condition) for condition in episodes.values()),
             _mean(by_env[env], "few_shot_5", "oracle_return"),
         ]
         for env, news in NEW_ROBOTS.items()
     ]
-    return Sheet("", ["family", "the new robot", "not adapting", *EPISODES, "oracle"], 2, rows, "")
+    return Sheet("", ["family", "the new robot", "not adapting", *episodes, "oracle"], 2, rows, "")
 
 
 def _returns(groups: list[Group]) -> Sheet:
@@ -81,7 +85,7 @@ def _ablations(groups: list[Group]) -> Sheet:
     runs = [dict(zip(_finished_seeds(group), group.results, strict=True)) for group in groups]
     seeds = sorted(set.intersection(*map(set, runs)))
     shared = [replace(group, results=[own[seed] for seed in seeds]) for group, own in zip(groups, runs, strict=True)]
-    columns = {"given a context": "task_ood"} | EPISODES
+    columns = {"given a context": "task_ood"} | _episodes(1, 2, 3, 4)
     rows = [[group.variant, *(_over_runs(group, condition) for condition in columns.values())] for group in shared]
     return Sheet("", ["agent", *columns], 1, rows, "")
 
