@@ -76,6 +76,13 @@ def test_the_shipped_pendulum_swings_up_when_light_and_long():
     assert play(env, agent.act, observe=agent.observe)["reward"][-20:].mean() > -0.2
 
 
+def test_the_training_pages_heavy_hopper_is_unfamiliar_and_its_agent_is_saved(tmp_path):
+    shorter = {'"runs/hopper_param"': '"hopper_param"', "range(3)": "range(1)", "agent.learn()": "agent.learn(2)"}
+    with pytest.warns(metamodel.OutOfDepthWarning):
+        run_page("docs/training.md", tmp_path, shorter)
+    assert metamodel.load_agent(tmp_path / "heavy.safetensors").experience.size == 200
+
+
 def test_the_package_stays_under_40_mb():
     folders = (ROOT / name for name in ("configs", "envs", "metamodel", "planners"))
     files = {path.resolve() for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc"}
