@@ -40,10 +40,10 @@ def groups_of(studies: str) -> list[Group]:
     return [group for some in by_family(groups).values() for group in some]
 
 
-def _over_runs(group: Group, condition: str, key: str = "return") -> str:
+def _over_runs(group: Group, condition: str) -> str:
     """The mean, and in brackets the worst and the best run."""
-    values = [row[key] for row in group.rows(condition)]
-    return f"{fmean(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})" if values else "-"
+    values = [row["return"] for row in group.rows(condition)]
+    return f"{fmean(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})"
 
 
 def _mean(group: Group, condition: str, key: str) -> str:

@@ -164,9 +164,9 @@ def test_a_finished_run_opens_whole(run, tmp_path):
     folder = STORED / run
     metamodel.load(folder).save(tmp_path / "again.safetensors")
     old, new = load_file(folder / "model.safetensors"), load_file(tmp_path / "again.safetensors")
-    # The policy is known by its answers, and predictions are no longer kept within bounds.
     if "memory.next_obs" in old:  # most of which are no longer stored twice
         new["memory.next_obs"] = metamodel.load(tmp_path / "again.safetensors").memory.data.next_obs
+    # The policy is known by its answers, and predictions are no longer kept within bounds.
     for name in (name for name in old if not re.search(r"^prior\.|^policy\.|domain.obs_(low|high)", name)):
         assert torch.equal(new[name], old[name]), name
     expected = results(folder)
